@@ -1,0 +1,1 @@
+"""BFR, written once for every back end."""
