@@ -61,6 +61,9 @@ class NumpyBackend:
             array = np.from_dlpack(array, device="cpu")
         return np.ascontiguousarray(array)
 
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return np.empty(shape, dtype)
+
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
 

@@ -104,6 +104,9 @@ class Backend(Protocol):
     def upload(self, array: Any) -> Array:
         """Bring a host array, or a device array of any library, into the back end's memory."""
 
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An uninitialised array in the back end's memory."""
+
     def download(self, array: Array) -> np.ndarray:
         """The array on the host."""
 
@@ -138,7 +141,7 @@ class Backend(Protocol):
         """Label rows as a float64 scan would, into `out` if given. Flags ask for the extras."""
 
     def clip_cost(self, found: Assignment, weights: Array | None, cap: float) -> tuple[float, int]:
-        """Of the valid rows' weight * distance: the sum of those below `cap`, the count of others."""
+        """Of the valid rows' weight * distance: the sum below `cap`, and how many are not."""
 
     def draw(
         self, rows: Array, prepared: Any, weights: Array | None, found: Assignment, lottery: Lottery
