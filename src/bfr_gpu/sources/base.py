@@ -21,15 +21,22 @@ class Source(ABC):
     n_features: int
     n_rows: int | None = None  # None when only reading can tell
     columns: tuple[str, ...] | None = None  # one name per feature, if the input has names
+    keep: tuple[str, ...] = ()  # the columns that loads can pass through
     left_out: Sequence[tuple[str, str]] = ()  # (column, reason)
     notes: Sequence[str] = ()  # anything else that was skipped or assumed
+    paths: Sequence[str] = ()  # the input files
     rereadable: bool = True
     in_memory: bool = False
     on_device: bool = False
 
     @abstractmethod
-    def loads(self, batch_size: int, start: int = 0) -> Generator[Load, None, None]:
-        """The rows from `start` on, exactly `batch_size` at a time until the last load."""
+    def loads(
+        self, batch_size: int, start: int = 0, *, kept: bool = False
+    ) -> Generator[Load, None, None]:
+        """The rows from `start` on, exactly `batch_size` at a time until the last load.
+
+        The columns named by `keep` are read only when `kept` is true.
+        """
 
     @abstractmethod
     def select(self, columns: Sequence[str]) -> "Source":

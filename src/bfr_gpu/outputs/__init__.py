@@ -1,0 +1,1 @@
+"""Files that the package writes. Each appears whole or not at all."""

@@ -1,0 +1,150 @@
+"""Arrow record batches as blocks of numbers. Every tabular format ends up here."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bfr_gpu.sources.batching import Block, Blocks
+from bfr_gpu.sources.columns import EMPTY, INDEX, Column, Layout
+from bfr_gpu.sources.options import spell
+
+_TILE_BYTES = 1 << 19  # transposed while it is in the processor's cache
+
+
+def describe(schema: pa.Schema, read: Callable[[str], Iterable[pa.Array]]) -> list[Column]:
+    """The columns of a table. `read` gives a column's values, to find a vector's length."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    columns = []
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        reason, width = _reason(kind), None
+        if reason is None and _is_list(kind):
+            width = kind.list_size if pa.types.is_fixed_size_list(kind) else _width(read(name))
+            reason = None if width else EMPTY
+        if reason is None and (name in index or is_index_name(name)):
+            reason = INDEX
+        kept_as = pa.large_string() if pa.types.is_string_view(kind) else kind
+        columns.append(Column(name, kept_as, reason, width or None))
+    return columns
+
+
+def is_index_name(name: str) -> bool:
+    """Whether pandas or Dask made this name up for an index."""
+    return name in ("Unnamed: 0", "__null_dask_index__") or name.startswith("__index_level_")
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(_storage(kind), pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests)
+
+
+def _reason(kind: pa.DataType) -> str | None:
+    if _is_number(kind) or (_is_list(kind) and _is_number(_storage(kind).value_type)):
+        return None
+    if pa.types.is_null(kind) or (_is_list(kind) and pa.types.is_null(_storage(kind).value_type)):
+        return EMPTY
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return "text"
+    if pa.types.is_temporal(kind):
+        return "date or time"
+    return "categorical" if pa.types.is_dictionary(kind) else f"of type {kind}"
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _width(arrays: Iterable[pa.Array]) -> int | None:
+    for array in arrays:
+        lengths = pc.list_value_length(_plain(array)).drop_null()
+        if len(lengths):
+            return pc.mode(lengths)[0]["mode"].as_py()
+    return None
+
+
+def rows_per_block(layout: Layout, block_bytes: int) -> int:
+    values = sum(width or 1 for width in layout.widths.values()) + 4 * len(layout.kept)
+    return max(1, block_bytes // (8 * values))
+
+
+def to_blocks(
+    batches: Iterable[pa.RecordBatch], layout: Layout, shard: str, row: int, max_rows: int
+) -> Blocks:
+    """Convert at most `max_rows` at a time. `row` is the first row's number, for messages."""
+    for batch in batches:
+        for first in range(0, batch.num_rows, max_rows):
+            part = batch if batch.num_rows <= max_rows else batch.slice(first, max_rows)
+            yield _to_block(part, layout, shard, row)
+            row += part.num_rows
+
+
+def _to_block(batch: pa.RecordBatch, layout: Layout, shard: str, row: int) -> Block:
+    kept = None
+    if layout.kept.names:
+        kept = pa.Table.from_batches([batch.select(layout.kept.names)]).cast(layout.kept)
+    parts = [
+        _numbers(batch.column(name))[:, np.newaxis]
+        if width is None and not _is_list(batch.schema.field(name).type)
+        else _vectors(_plain(batch.column(name)), width or 1, name, shard, row)
+        for name, width in layout.widths.items()
+    ]
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return Block(batch.num_rows, dtype, _interleaver(parts, layout.order, dtype), kept)
+
+
+def _interleaver(
+    parts: list[np.ndarray], order: list[int] | None, dtype: np.dtype
+) -> Callable[[np.ndarray, int], None]:
+    """A function that writes the rows of `parts` side by side."""
+    width = sum(part.shape[1] for part in parts)
+    step = max(_TILE_BYTES // (width * dtype.itemsize), 1024)
+
+    def fill(out: np.ndarray, first: int) -> None:
+        for low in range(0, len(out), step):
+            tile = out[low : low + step]
+            slices = [part[first + low : first + low + len(tile)] for part in parts]
+            if order is None:
+                np.concatenate(slices, axis=1, out=tile)
+            else:
+                tile[:] = np.concatenate(slices, axis=1)[:, order]
+
+    return fill
+
+
+def _numbers(array: pa.Array) -> np.ndarray:
+    """The values in their own type, or in floats with NaN if any is null."""
+    if pa.types.is_decimal(array.type):
+        # Arrow's direct cast is not always the nearest float, as parsing the digits is.
+        array = array.cast(pa.string()).cast(pa.float64())
+    elif not _is_number(array.type) or (array.null_count and pa.types.is_boolean(array.type)):
+        array = array.cast(pa.float32())
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _vectors(array: pa.Array, width: int, name: str, shard: str, row: int) -> np.ndarray:
+    if array.null_count == len(array):
+        return np.broadcast_to(np.float32(np.nan), (len(array), width))
+    lengths = pc.list_value_length(array) if _is_list(array.type) else pa.repeat(1, len(array))
+    ragged = pc.index(pc.not_equal(lengths, width), True).as_py()
+    if ragged >= 0:
+        raise ValueError(
+            f"{shard}: row {row + ragged} of column {name!r} has {lengths[ragged]} values, where "
+            f"other rows have {width}. Give its vectors one length, or leave it out with "
+            f"{spell('exclude', name)}."
+        )
+    present = array.flatten() if _is_list(array.type) else array.drop_null()
+    values = _numbers(present).reshape(-1, width)
+    if not array.null_count:
+        return values
+    rows = np.full((len(array), width), np.nan, np.promote_types(values.dtype, np.float16))
+    rows[array.is_valid().to_numpy(zero_copy_only=False)] = values
+    return rows
