@@ -50,6 +50,32 @@ def _or_ones(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
     return np.ones(n_rows) if weights is None else weights
 
 
+def _chances(
+    weights: np.ndarray | None, found: Assignment, lottery: Lottery, at: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some rows' picks, whether they were rejected, and their chances: NaN if invalid."""
+    assert found.distances is not None
+    labels, weight = found.labels[at], 1.0 if weights is None else weights[at]
+    rejected = labels < INVALID
+    picked = np.where(rejected, -2 - labels, labels)
+    chances = weight * (lottery.per_cost * found.distances[at] + lottery.per_weight[picked])
+    if lottery.isolate_all:
+        chances[rejected & (weight > 0)] = 1
+    return picked, rejected, np.minimum(chances, 1)
+
+
+def drawn_rows(
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    found: Assignment,
+    lottery: Lottery,
+    positions: np.ndarray,
+    fringe: Moments,
+) -> Draw:
+    chances = _chances(weights, found, lottery, positions)[2]
+    return Draw(positions, rows.take(positions, axis=0), found.labels[positions], chances, fringe)
+
+
 class NumpyBackend:
     """See `Backend` for what each operation means."""
 
@@ -140,18 +166,12 @@ class NumpyBackend:
         found: Assignment,
         lottery: Lottery,
     ) -> Draw:
-        assert found.distances is not None
-        weights = _or_ones(weights, len(rows))
-        rejected = found.labels < INVALID
-        picked = np.where(rejected, -2 - found.labels, found.labels)
-        # An invalid row's chance is NaN, which wins no comparison.
-        chances = weights * (lottery.per_cost * found.distances + lottery.per_weight[picked])
-        if lottery.isolate_all:
-            chances[rejected & (weights > 0)] = 1
+        picked, rejected, chances = _chances(weights, found, lottery, slice(None))
         row_numbers = lottery.first_row + np.arange(len(rows))
-        at = np.flatnonzero(uniform(lottery.key, row_numbers) < chances)
-        fringe = _moments(rows, prepared.centres, picked, weights * (rejected & (chances < 1)))
-        return Draw(at, rows[at], found.labels[at], np.minimum(chances[at], 1), fringe)
+        positions = np.flatnonzero(uniform(lottery.key, row_numbers) < chances)
+        in_fringe = _or_ones(weights, len(rows)) * (rejected & (chances < 1))
+        fringe = _moments(rows, prepared.centres, picked, in_fringe)
+        return drawn_rows(rows, weights, found, lottery, positions, fringe)
 
     def scores(self, rows: np.ndarray, prepared: Any, *, root: bool = False) -> np.ndarray:
         table: Table = prepared

@@ -1,0 +1,228 @@
+"""The CPU back end: allocates, and launches the kernels of this package on threads."""
+
+from typing import Any
+
+import numpy as np
+
+from bfr_gpu.backends.numba import exact as totals_layout
+from bfr_gpu.backends.numba.assign import ROW_SCRATCH, assign_blocks
+from bfr_gpu.backends.numba.exact import Outputs, moments_offset
+from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks
+from bfr_gpu.backends.numba.pairwise import CHUNK, blend_blocks, neighbour_blocks, score_blocks
+from bfr_gpu.backends.numba.screen import scratch_size
+from bfr_gpu.backends.numba.tables import NO_SCREEN, PANEL, Layouts, aligned_zeros
+from bfr_gpu.backends.numba.threads import block_count, run_blocks
+from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
+from bfr_gpu.backends.numba.unit import normalise_blocks
+from bfr_gpu.backends.numpy import NumpyBackend, drawn_rows
+from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Moments, Shortlist, Table
+
+_NOTHING = np.empty(0)
+_NO_GROUPS = np.empty(0, np.int32)
+_MOST_TOTALS_BYTES = 16 << 20
+_ROWS_PER_MOMENTS = 8192  # fewer rows do not repay clearing and adding up a block's moments
+
+
+def _stage(d: int, dtype: Any) -> np.ndarray:
+    return aligned_zeros(TILE * d + SLACK, dtype)
+
+
+def _columns_size(d: int) -> int:
+    return (d + 4) * TILE
+
+
+def _writable(weights: np.ndarray | None) -> np.ndarray:
+    """Read-only weights would make Numba compile each kernel a second time."""
+    if weights is None:
+        return _NOTHING
+    return weights if weights.flags.carray else weights.copy()
+
+
+def _tiles(rows: np.ndarray, k: int, shortlist: Shortlist | None) -> tuple[Rows, Any, np.ndarray]:
+    """The rows in tiles, each row's group, and each group's candidates."""
+    if shortlist is None or shortlist.candidates.shape[1] >= k:
+        return as_tiles(rows), _NO_GROUPS, np.arange(k, dtype=np.int32)[None]
+    groups, candidates = shortlist
+    return as_tiles(rows, groups, len(candidates)), groups, np.ascontiguousarray(candidates)
+
+
+def _worth_screening(n: int, k: int, d: int) -> bool:
+    """Whether the screen saves more than laying out its table and packing the rows cost."""
+    return n >= 2048 and d >= 24 and k >= max(PANEL // 2, 24) and k * d >= 3000
+
+
+class _Totals:
+    """One line of totals for each block of rows."""
+
+    def __init__(self, layouts: Layouts, n: int, cycles: float, moments: bool) -> None:
+        self.k, self.d, self.width = layouts.k, layouts.d, layouts.exact.width
+        size = moments_offset(self.k)
+        self.moments_at = size if moments else 0
+        size += 2 * self.k * self.width if moments else 0
+        most = _MOST_TOTALS_BYTES // (8 * size)
+        if size > _ROWS_PER_MOMENTS:
+            most = min(most, n // _ROWS_PER_MOMENTS)
+        self.n_blocks = block_count(cycles, max(most, 2))
+        self.lines = aligned_zeros(self.n_blocks * size).reshape(self.n_blocks, size)
+
+    def add_up(self) -> tuple[np.ndarray, np.ndarray, Moments]:
+        """The summed line, the weight of all rows, and the moments of the accepted ones."""
+        line = self.lines[0]
+        for other in self.lines[1:]:
+            line += other
+        start = totals_layout.WEIGHTS
+        accepted, rejected = line[start : start + 2 * self.k].reshape(self.k, 2).T
+        sums = line[self.moments_at or len(line) :].reshape(-1, 2, self.width)[..., : self.d]
+        return line, accepted + rejected, Moments(accepted.copy(), sums[:, 0].copy(), sums[:, 1].copy())
+
+
+class NumbaBackend(NumpyBackend):
+    """See `Backend` for what each operation means."""
+
+    name = "numba"
+
+    def normalise(self, rows: np.ndarray) -> np.ndarray:
+        tiles, unit = as_tiles(rows), np.empty(rows.shape, working_type(rows))
+        run_blocks(
+            block_count(rows.size + 30 * len(rows)),
+            lambda tickets: normalise_blocks(tickets, tiles, unit, _stage(tiles.d, unit.dtype)),
+        )
+        return unit
+
+    def prepare(self, table: Table) -> Layouts:
+        return Layouts(table)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def assign(
+        self,
+        rows: np.ndarray,
+        prepared: Layouts,
+        weights: np.ndarray | None = None,
+        *,
+        moments: bool = False,
+        distances: bool = False,
+        mahalanobis: bool = False,
+        shortlist: Shortlist | None = None,
+        out: np.ndarray | None = None,
+    ) -> Assignment:
+        (n, d), k, working = rows.shape, prepared.k, working_type(rows)
+        tiles, groups, candidates = _tiles(rows, k, shortlist)
+        compared = candidates.shape[1]
+        screened = compared == k and _worth_screening(n, k, d)
+        screen = prepared.screen(working) if screened else NO_SCREEN
+        tables = (prepared.exact, prepared.direct(working), screen)
+        outputs = Outputs(
+            _writable(weights),
+            np.empty(n, np.int32) if out is None else out,
+            np.empty(n) if distances else _NOTHING,
+            np.empty(n) if mahalanobis else _NOTHING,
+        )
+        totals = _Totals(prepared, n, n * (12 + 2 * d + compared * (d + 2) / 32), moments)
+        scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen))
+
+        def work(tickets: np.ndarray) -> None:
+            assign_blocks(
+                tickets, tiles, *tables, groups, candidates, outputs, totals.lines,
+                totals.moments_at, _stage(d, working), aligned_zeros(scratch, np.float32),
+            )  # fmt: skip
+
+        run_blocks(totals.n_blocks, work)
+        peak = float(totals.lines[:, totals_layout.PEAK].max())
+        line, weight, accepted = totals.add_up()
+        return Assignment(
+            labels=outputs.labels,
+            distances=outputs.distances if distances else None,
+            mahalanobis=outputs.mahalanobis if mahalanobis else None,
+            weight=weight,
+            cost=float(line[totals_layout.COST]),
+            peak_cost=peak,
+            n_invalid=int(line[totals_layout.N_INVALID]),
+            moments=accepted if moments else None,
+            evaluations=n * compared,
+        )
+
+    def clip_cost(
+        self, found: Assignment, weights: np.ndarray | None, cap: float
+    ) -> tuple[float, int]:
+        below, above = clip_costs(found.distances, _writable(weights), float(cap))
+        return below, int(above)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def draw(
+        self,
+        rows: np.ndarray,
+        prepared: Layouts,
+        weights: np.ndarray | None,
+        found: Assignment,
+        lottery: Lottery,
+    ) -> Draw:
+        n, d = rows.shape
+        tiles, drawn = as_tiles(rows), np.empty(n, np.uint8)
+        totals = _Totals(prepared, n // 16, n * (2 + d / 16), moments=True)
+        key = (lottery.key & 0xFFFFFFFF, lottery.key >> 32)
+        terms = (float(lottery.per_cost), *key, int(lottery.first_row), bool(lottery.isolate_all))
+        given = (found.labels, found.distances, _writable(weights), _writable(lottery.per_weight))
+
+        def work(tickets: np.ndarray) -> None:
+            draw_blocks(
+                tickets, tiles, prepared.exact, *given, terms, drawn, totals.lines,
+                totals.moments_at, _stage(d, working_type(rows)), np.empty(TILE, np.int32),
+                np.empty(TILE),
+            )  # fmt: skip
+
+        run_blocks(totals.n_blocks, work)
+        positions = np.flatnonzero(drawn.view(bool))
+        return drawn_rows(rows, weights, found, lottery, positions, totals.add_up()[2])
+
+    def scores(self, rows: np.ndarray, prepared: Layouts, *, root: bool = False) -> np.ndarray:
+        (n, d), k, wide = rows.shape, prepared.k, np.dtype(np.float64)
+        tiles = as_tiles(rows)._replace(native=rows.dtype == wide)
+        direct, ids = prepared.direct(wide, np.float64), np.arange(k, dtype=np.int32)
+        out = np.empty((n, k))
+
+        def work(tickets: np.ndarray) -> None:
+            scratch = aligned_zeros((CHUNK + 4) * TILE + _columns_size(d))
+            score_blocks(tickets, tiles, direct, ids, root, out, _stage(d, wide), scratch)
+
+        run_blocks(block_count(n * (d + k * (3 + d / 16))), work)
+        return out
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def blend(
+        self,
+        rows: np.ndarray,
+        prepared: Layouts,
+        weights: np.ndarray,
+        shortlist: Shortlist | None = None,
+    ) -> tuple[Moments, float, int]:
+        (n, d), working = rows.shape, working_type(rows)
+        tiles, groups, candidates = _tiles(rows, prepared.k, shortlist)
+        compared, tables = candidates.shape[1], (prepared.exact, prepared.direct(working))
+        totals = _Totals(prepared, n, n * (50 + 2 * d + compared * (d + 16) / 16), moments=True)
+        scratch = ROW_SCRATCH + (compared + 4) * TILE + _columns_size(d)
+
+        def work(tickets: np.ndarray) -> None:
+            blend_blocks(
+                tickets, tiles, *tables, groups, candidates, _writable(weights), totals.lines,
+                totals.moments_at, _stage(d, working), aligned_zeros(scratch, np.float32),
+            )  # fmt: skip
+
+        run_blocks(totals.n_blocks, work)
+        line, _, moments = totals.add_up()
+        return moments, float(line[totals_layout.COST]), n * compared
+
+    def neighbours(
+        self, queries: np.ndarray, points: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (n, d), wide = queries.shape, np.dtype(np.float64)
+        tiles = as_tiles(np.ascontiguousarray(queries, wide))
+        direct = Layouts(Table(points.astype(wide, copy=False))).direct(wide)
+        ids = np.arange(len(points), dtype=np.int32)
+        indices, distances = np.zeros((n, count), np.int32), np.full((n, count), np.inf)
+
+        def work(tickets: np.ndarray) -> None:
+            scratch = aligned_zeros((CHUNK + 5) * TILE + _columns_size(d), np.float32)
+            neighbour_blocks(tickets, tiles, direct, ids, indices, distances, _stage(d, wide), scratch)
+
+        run_blocks(block_count(n * (200 * count + len(points) * (d + 4) / 32)), work)
+        return indices, distances / direct.unit

@@ -1,0 +1,117 @@
+"""The fused kernel: pick, test and accumulate while a tile is in the cache."""
+
+import numpy as np
+
+from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner, kernel
+from bfr_gpu.backends.numba.direct import pick, transpose
+from bfr_gpu.backends.numba.exact import Outputs, add_rows, judge, measure, settle
+from bfr_gpu.backends.numba.machine import address, advance, first_bit
+from bfr_gpu.backends.numba.screen import screen_tile
+from bfr_gpu.backends.numba.simd import load, store, view
+from bfr_gpu.backends.numba.tables import Direct, Exact, Screen
+from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
+
+# In 4-byte values: three float64 and one int32 per row of a tile come before the scans' space.
+ROW_SCRATCH = 7 * TILE
+# Settling one candidate costs about as much as scanning this many directly.
+_SETTLING_COST = 16
+_RETRY_SCREEN_AFTER = 32
+
+
+@inlined
+def tile_candidates(rows: Rows, start: int, groups: np.ndarray, candidates: np.ndarray) -> Pointer:
+    group = groups[rows.order[start]] if len(rows.order) else 0
+    return advance(address(candidates), group * candidates.shape[1])
+
+
+@inlined
+def gather_tile(source: np.ndarray, rows: Rows, start: int, count: int, target: Pointer) -> None:
+    for i in range(count):
+        target[i] = source[rows.order[start + i] if len(rows.order) else start + i]
+
+
+@inner
+def _scatter_tile(source: Pointer, rows: Rows, start: int, count: int, array: np.ndarray) -> None:
+    target = address(array)
+    if len(rows.order):
+        order = advance(address(rows.order), start)
+        for i in range(count):
+            target[order[i]] = source[i]
+    elif count == TILE:
+        store(target, start, load(source, 0, TILE))
+    else:
+        for i in range(count):
+            target[start + i] = source[i]
+
+
+@inner
+def _scan_tile(
+    values: Pointer,
+    count: int,
+    d: int,
+    direct: Direct,
+    exact: Exact,
+    ids: Pointer,
+    n_ids: int,
+    columns: Pointer,
+    picked: Pointer,
+) -> None:
+    transpose(values, count, d, direct, columns)
+    unsure = pick(columns, count, d, direct, ids, n_ids, picked, advance(values, 2 * TILE * d))
+    if n_ids < len(exact.bias):
+        for i in range(count):
+            picked[i] = ids[picked[i]]
+    while unsure:
+        i = first_bit(unsure)
+        picked[i] = settle(advance(values, i * d), exact, ids, n_ids)
+        unsure &= unsure - 1
+
+
+@kernel
+def assign_blocks(
+    tickets: np.ndarray,
+    rows: Rows,
+    exact: Exact,
+    direct: Direct,
+    screen: Screen,
+    groups: np.ndarray,
+    candidates: np.ndarray,
+    out: Outputs,
+    totals: np.ndarray,
+    moments_at: int,
+    stage: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Fill `out`, and a line of `totals` per block. With `moments_at` 0, no moments are kept."""
+    near = view(address(scratch), np.float64)
+    scaled, weights = advance(near, TILE), advance(near, 2 * TILE)
+    labels = view(advance(near, 3 * TILE), np.int32)
+    space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
+    for i in range(TILE):
+        weights[i] = 1.0
+    while True:
+        block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
+        if block < 0:
+            return
+        sums, rest = advance(address(totals), block * totals.shape[1]), 0
+        for tile in range(first_tile, last_tile):
+            values, start, count = fetch_tile(rows, tile, address(stage))
+            if screen.words and rest <= 0:
+                settled = screen_tile(values, count, d, screen, exact, space, labels)
+                # Columns of very unequal size leave the screen too coarse to pay.
+                rest = _RETRY_SCREEN_AFTER if settled * _SETTLING_COST > count * n_ids else 0
+            else:
+                ids = tile_candidates(rows, start, groups, candidates)
+                _scan_tile(values, count, d, direct, exact, ids, n_ids, space, labels)
+                rest -= 1
+            if len(out.weights):
+                gather_tile(out.weights, rows, start, count, weights)
+            measure(values, count, d, labels, exact, near, scaled)
+            judge(count, labels, weights, near, scaled, exact.cutoff, sums)
+            if moments_at:
+                add_rows(values, count, d, labels, weights, exact, advance(sums, moments_at))
+            _scatter_tile(labels, rows, start, count, out.labels)
+            if len(out.distances):
+                _scatter_tile(near, rows, start, count, out.distances)
+            if len(out.mahalanobis):
+                _scatter_tile(scaled, rows, start, count, out.mahalanobis)

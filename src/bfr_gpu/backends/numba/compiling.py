@@ -1,0 +1,45 @@
+"""How the kernels are compiled, and for which processor."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numba
+from numba.core import codegen
+
+Pointer: TypeAlias = Any
+Vector: TypeAlias = Any
+
+_configured = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+FEATURES = set((codegen.get_host_cpu_features() if _configured is None else _configured).split(","))
+REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else 16
+HAS_BYTE_DOT = REGISTER_BYTES == 64 and "+avx512vnni" in FEATURES
+# Four accumulators of this many bytes take half of the register file.
+BLOCK_BYTES = REGISTER_BYTES * (4 if REGISTER_BYTES == 64 else 2)
+
+_FOLDER = Path(__file__).parent
+_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "hashing.py"]
+_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+# Kernels allocate nothing, so reference counting would only slow them.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of a kernel."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of a kernel that handles one row or one vector."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """An entry point: it releases the GIL and is cached on disk."""
+    # Numba watches only the entry point's own file, so the name stands in for the others.
+    function.__qualname__ += f"_{_DIGEST:08x}"
+    try:
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder is writable
+        return numba.njit(nogil=True, **_OPTIONS)(function)

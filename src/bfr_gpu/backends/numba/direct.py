@@ -1,0 +1,148 @@
+"""Score a tile of rows by plain differences, one row to a lane.
+
+With rows in the lanes, finding the best centre needs no shuffles. Differences, unlike dot
+products, keep their accuracy far from the origin.
+"""
+
+import numpy as np
+
+from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
+from bfr_gpu.backends.numba.machine import address, advance, prefetch
+from bfr_gpu.backends.numba.simd import (
+    bits,
+    filled,
+    fma,
+    four_columns,
+    lane_count,
+    load_block,
+    maximum,
+    minimum,
+    root,
+    store,
+    view,
+)
+from bfr_gpu.backends.numba.tables import Direct
+from bfr_gpu.backends.numba.tiles import TILE
+
+_ROWS_AT_ONCE = REGISTER_BYTES // 4
+_ROUNDING = 2.0**-24
+
+
+@inner
+def transpose(values: Pointer, count: int, d: int, table: Direct, columns: Pointer) -> None:
+    """Write (x - origin) * scale to columns[j * TILE + row]."""
+    origin, scale = address(table.origin), address(table.scale)
+    for first in range(0, count, _ROWS_AT_ONCE):
+        for j in range(0, d, 4):
+            a, b, c, e = four_columns(values, first * d + j, d)
+            at = j * TILE + first
+            store(columns, at, (a - origin[j]) * scale[j])
+            store(columns, at + TILE, (b - origin[j + 1]) * scale[j + 1])
+            store(columns, at + 2 * TILE, (c - origin[j + 2]) * scale[j + 2])
+            store(columns, at + 3 * TILE, (e - origin[j + 3]) * scale[j + 3])
+
+
+@inlined
+def _add_square(apart: Vector, sums: Vector) -> Vector:
+    return fma(apart, apart, sums)
+
+
+@inlined
+def four_scores(
+    columns: Pointer, d: int, table: Direct, ids: Pointer, i: int, count: int
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Scores for centres ids[i:i + 4]. Past `count`, the last centre is repeated."""
+    last = count - 1
+    a, b, c, e = ids[i], ids[min(i + 1, last)], ids[min(i + 2, last)], ids[min(i + 3, last)]
+    bias, centres, gains = address(table.bias), address(table.centres), address(table.gains)
+    x = load_block(columns, 0)
+    s0, s1, s2, s3 = filled(x, bias[a]), filled(x, bias[b]), filled(x, bias[c]), filled(x, bias[e])
+    a, b, c, e = a * d, b * d, c * d, e * d
+    if len(table.gains):
+        for j in range(d):
+            x = load_block(columns, j * TILE)
+            s0 = _add_square(fma(x, gains[a + j], -centres[a + j]), s0)
+            s1 = _add_square(fma(x, gains[b + j], -centres[b + j]), s1)
+            s2 = _add_square(fma(x, gains[c + j], -centres[c + j]), s2)
+            s3 = _add_square(fma(x, gains[e + j], -centres[e + j]), s3)
+    else:
+        for j in range(d):
+            x = load_block(columns, j * TILE)
+            s0 = _add_square(x - centres[a + j], s0)
+            s1 = _add_square(x - centres[b + j], s1)
+            s2 = _add_square(x - centres[c + j], s2)
+            s3 = _add_square(x - centres[e + j], s3)
+    return s0, s1, s2, s3
+
+
+@inner
+def score_all(
+    columns: Pointer, count: int, d: int, table: Direct, ids: Pointer, n_ids: int, scores: Pointer
+) -> None:
+    """Write scores[i * TILE + row] for centre ids[i], and up to three spare lines."""
+    for first in range(0, count, lane_count(load_block(columns, 0))):
+        for i in range(0, n_ids, 4):
+            s0, s1, s2, s3 = four_scores(advance(columns, first), d, table, ids, i, n_ids)
+            store(scores, i * TILE + first, s0)
+            store(scores, (i + 1) * TILE + first, s1)
+            store(scores, (i + 2) * TILE + first, s2)
+            store(scores, (i + 3) * TILE + first, s3)
+
+
+@inlined
+def _rank(scores: Vector, i: int, mask: int, best: Vector, second: Vector) -> tuple[Vector, Vector]:
+    """Scores order like their bits, so the lowest bits can carry the centre's position."""
+    keys = (view(scores, np.uint32) & ~mask) | i
+    return minimum(keys, best), minimum(maximum(keys, best), second)
+
+
+@inlined
+def _clear_wins(columns: Pointer, d: int, best: Vector, second: Vector, mask: int) -> int:
+    """A bit for each row whose lead is more than float32 rounding could account for."""
+    norm = filled(best, 0.0)
+    for j in range(d):
+        norm = _add_square(load_block(columns, j * TILE), norm)
+    # Each difference is off by a few roundings of the row's own size, which is `norm`.
+    reach = root(norm * second) * (32 * _ROUNDING) + norm * (32 * _ROUNDING) ** 2
+    relative = (2 * d + 4 * mask + 32) * _ROUNDING
+    return bits(fma(second, relative, best + reach + 1e-30) < second)
+
+
+@inner
+def pick(
+    columns: Pointer,
+    count: int,
+    d: int,
+    table: Direct,
+    ids: Pointer,
+    n_ids: int,
+    picked: Pointer,
+    ahead: Pointer,
+) -> int:
+    """Write each row's best position in `ids`. Returns a bit for each row that needs settling."""
+    mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
+    while mask < n_ids - 1:
+        mask = 2 * mask + 1
+    # Fetch the next tile in step with the arithmetic, so that neither waits for the other.
+    fetched, per_round = 0, 16 * lanes * d // max(n_ids, 4) // 4 + 16
+    for first in range(0, count, lanes):
+        block = advance(columns, first)
+        best = second = filled(view(load_block(block, 0), np.uint32), 0x7F000000)
+        for i in range(0, n_ids, 4):
+            until = min(fetched + per_round, TILE * d)
+            while fetched < until:
+                prefetch(ahead, fetched)
+                fetched += 16
+            s0, s1, s2, s3 = four_scores(block, d, table, ids, i, n_ids)
+            best, second = _rank(s0, i, mask, best, second)
+            if i + 1 < n_ids:
+                best, second = _rank(s1, i + 1, mask, best, second)
+            if i + 2 < n_ids:
+                best, second = _rank(s2, i + 2, mask, best, second)
+            if i + 3 < n_ids:
+                best, second = _rank(s3, i + 3, mask, best, second)
+        store(picked, first, best & mask)
+        if n_ids > 1:
+            wins = _clear_wins(block, d, view(best, np.float32), view(second, np.float32), mask)
+            clear |= wins << first
+    return 0 if n_ids == 1 else ~clear if count == TILE else ~clear & ((1 << count) - 1)

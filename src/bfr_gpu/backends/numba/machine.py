@@ -1,0 +1,91 @@
+"""Processor operations that Numba does not expose, apart from vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from bfr_gpu.backends.numba.compiling import HAS_BYTE_DOT, REGISTER_BYTES
+from bfr_gpu.backends.numba.simd import Vec, call, concatenate, shuffle
+
+_I32 = ir.IntType(32)
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    """A pointer to a contiguous array's values. Indexing it skips the negative-index test."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, count: Any) -> Any:
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic
+def view_like(_: Any, pointer: Any, like: Any) -> Any:
+    """The same address, with the element type of another pointer."""
+    return like(pointer, like), lambda _, builder, __, args: builder.bitcast(args[0], args[1].type)
+
+
+@intrinsic
+def take_ticket(_: Any, counter: Any) -> Any:
+    """Add one to a counter that threads share, and return what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, index: Any) -> Any:
+    """Start bringing a cache line into L2. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = builder.bitcast(builder.gep(args[0], [args[1]]), ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(2), _I32(1))
+
+    return types.none(pointer, types.intp), emit
+
+
+@intrinsic
+def first_bit(_: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+def _register_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
+    if HAS_BYTE_DOT:
+        return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, first, second)
+    # LLVM turns this pattern into one widening multiply-add.
+    count = 2 * sums.type.count
+    halves, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(_I32, count)
+    products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (first, second)))
+    even, odd = (shuffle(builder, products, products, range(i, count, 2)) for i in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
+@intrinsic
+def packed_dot(_: Any, sums: Vec, first: Vec, second: Vec) -> Any:
+    """Add to each int32 lane the dot product of the small integers packed in two others.
+
+    They are four unsigned and four signed bytes where HAS_BYTE_DOT, else pairs of int16.
+    """
+    step = REGISTER_BYTES // 4
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [
+            _register_dot(builder, *(shuffle(builder, x, x, range(at, at + step)) for x in args))
+            for at in range(0, sums.lanes, step)
+        ]
+        return concatenate(builder, parts)
+
+    return sums(sums, first, second), emit

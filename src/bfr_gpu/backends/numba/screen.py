@@ -1,0 +1,158 @@
+"""Rule out most centres with integer dot products, one centre to a lane.
+
+Small integers go through the processor two to four times as fast as float32. Cauchy-Schwarz
+bounds what rounding to them can change, and every centre within that bound of the best is
+settled in float64, so the labels are those of a full float64 scan.
+"""
+
+import numpy as np
+
+from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
+from bfr_gpu.backends.numba.exact import settle
+from bfr_gpu.backends.numba.machine import address, advance, first_bit, packed_dot, prefetch
+from bfr_gpu.backends.numba.simd import (
+    absolute,
+    bits,
+    convert,
+    filled,
+    fma,
+    highest,
+    load,
+    load_block,
+    lowest,
+    maximum,
+    minimum,
+    select,
+    store,
+    total,
+    view,
+)
+from bfr_gpu.backends.numba.tables import PACKED, PANEL, PER_WORD, UNSIGNED_SHIFT, Exact, Screen
+
+STRIP = 16  # rows that share one trip through the table
+_ROUNDER = 1.5 * 2**23  # adding it leaves a float32's nearest integer in its lowest bits
+_STEP, _MARGIN, _SHIFT = 0, STRIP, 2 * STRIP
+
+
+def scratch_size(table: Screen) -> int:
+    """In 4-byte values: notes per row, features, packed rows, scores and candidates."""
+    return 4 * STRIP + table.words * (PER_WORD + STRIP) + (STRIP + 1) * len(table.bias)
+
+
+@inlined
+def _features(row: Pointer, table: Screen, features: Pointer) -> float:
+    """Write the row's features, and return the largest magnitude among them."""
+    width, peak = len(table.origin), filled(load(features, 0, 16), 0.0)
+    for j in range(0, width, 16):
+        apart = convert(load(row, j, 16), np.float64) - load(address(table.origin), j, 16)
+        shifted = convert(apart * load(address(table.scale), j, 16), np.float32)
+        factor = load(address(table.linear), j, 16)
+        shifted = select(factor > 0.0, shifted, 0.0)
+        store(features, j, shifted * factor)
+        peak = maximum(absolute(shifted * factor), peak)
+        if len(table.quadratic):
+            square = shifted * shifted * load(address(table.quadratic), j, 16)
+            store(features, width + j, square)
+            peak = maximum(square, peak)
+    return highest(peak)
+
+
+@inlined
+def _pack(row: Pointer, table: Screen, features: Pointer, packed: Pointer, notes: Pointer) -> None:
+    """Round a row's features, and note their step and the margin that scores are good to."""
+    step = max(_features(row, table, features), 1e-12) / table.limit
+    norm = lost = sums = filled(load(features, 0, 16), 0.0)
+    inverse = 1 / step
+    for j in range(0, table.words * PER_WORD, 16):
+        steps = load(features, j, 16) * inverse
+        lifted = steps + _ROUNDER
+        store(packed, j, view(lifted, np.int32))
+        rounded = lifted - _ROUNDER
+        norm, sums = fma(steps, steps, norm), sums + rounded
+        lost = fma(steps - rounded, steps - rounded, lost)
+    size, error = step * np.sqrt(total(norm)), step * np.sqrt(total(lost))
+    bound = error * table.longest + size * table.roughest
+    rounding = 2e-6 * (size * table.longest + table.largest_bias) + 1e-30
+    notes[_STEP], notes[_MARGIN] = step * table.step, 2.02 * (bound + rounding)
+    notes[_SHIFT] = -total(sums)
+
+
+@inner
+def _score_strip(
+    table: Screen, packed: Pointer, count: int, notes: Pointer, scores: Pointer, ahead: Pointer, d: int
+) -> None:
+    words, padded = table.words, len(table.bias)
+    fetched, per_round = 0, 4 * d * PANEL // padded + 16
+    for first in range(0, padded, PANEL):
+        panel = advance(address(table.panels), first * words)
+        for row in range(0, count, 4):
+            until = min(fetched + per_round, STRIP * d)
+            while fetched < until:
+                prefetch(ahead, fetched)
+                fetched += 16
+            x, part = advance(packed, row * words), load_block(panel, 0)
+            s0 = filled(part, np.int32(notes[_SHIFT + row]) * UNSIGNED_SHIFT)
+            s1 = filled(part, np.int32(notes[_SHIFT + row + 1]) * UNSIGNED_SHIFT)
+            s2 = filled(part, np.int32(notes[_SHIFT + row + 2]) * UNSIGNED_SHIFT)
+            s3 = filled(part, np.int32(notes[_SHIFT + row + 3]) * UNSIGNED_SHIFT)
+            for j in range(words):
+                part = load_block(panel, j * PANEL)
+                s0 = packed_dot(s0, part, filled(part, x[j]))
+                s1 = packed_dot(s1, part, filled(part, x[words + j]))
+                s2 = packed_dot(s2, part, filled(part, x[2 * words + j]))
+                s3 = packed_dot(s3, part, filled(part, x[3 * words + j]))
+            bias, at = load_block(address(table.bias), first), row * padded + first
+            store(scores, at, fma(convert(s0, np.float32), notes[row], bias))
+            store(scores, at + padded, fma(convert(s1, np.float32), notes[row + 1], bias))
+            store(scores, at + 2 * padded, fma(convert(s2, np.float32), notes[row + 2], bias))
+            store(scores, at + 3 * padded, fma(convert(s3, np.float32), notes[row + 3], bias))
+
+
+@inlined
+def _candidates(scores: Pointer, padded: int, k: int, margin: float, found: Pointer) -> int:
+    """List the centres within `margin` of the best, or all of them if float32 overflowed."""
+    best = load_block(scores, 0)
+    for j in range(PANEL, padded, PANEL):
+        best = minimum(load_block(scores, j), best)
+    limit, count = lowest(best) + margin, 0
+    if not (abs(limit) < 1e30 and margin < 1e30):
+        for j in range(k):
+            found[j] = j
+        return k
+    for j in range(0, padded, PANEL):
+        close = bits(load_block(scores, j) <= limit)
+        # Written whether or not there is one, to spare the branch predictor.
+        found[count] = j + first_bit(close | 1 << 63)
+        count += close != 0
+        close &= close - 1
+        while close:
+            found[count] = j + first_bit(close)
+            count += 1
+            close &= close - 1
+    return count
+
+
+@inner
+def screen_tile(
+    values: Pointer, count: int, d: int, table: Screen, exact: Exact, scratch: Pointer, picked: Pointer
+) -> int:
+    """Write each row's best centre. Returns how many candidates had to be settled."""
+    words, padded, settled = table.words, len(table.bias), 0
+    notes, features = scratch, advance(scratch, 3 * STRIP)
+    packed = view(advance(features, words * PER_WORD), np.int32)
+    scores = view(advance(packed, STRIP * words), np.float32)
+    found = view(advance(scores, STRIP * padded), np.int32)
+    for first in range(0, count, STRIP):
+        strip, size = advance(values, first * d), min(STRIP, count - first)
+        for i in range(size):
+            target = view(advance(packed, i * words), PACKED)
+            _pack(advance(strip, i * d), table, features, target, advance(notes, i))
+        _score_strip(table, packed, size, notes, scores, advance(strip, STRIP * d), d)
+        for i in range(size):
+            line, margin = advance(scores, i * padded), notes[_MARGIN + i]
+            n_found = _candidates(line, padded, len(exact.bias), margin, found)
+            picked[first + i] = found[0]
+            if n_found > 1:
+                picked[first + i] = settle(advance(strip, i * d), exact, found, n_found)
+                settled += n_found
+    return settled

@@ -1,0 +1,213 @@
+"""A table laid out for the kernels. Each layout is made when it is first needed."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, HAS_BYTE_DOT
+from bfr_gpu.backends.numba.tiles import SLACK
+from bfr_gpu.backends.protocol import Table
+
+PANEL = BLOCK_BYTES // 4  # centres that the screen scores at once
+PACKED = np.int8 if HAS_BYTE_DOT else np.int16
+PER_WORD = 4 // np.dtype(PACKED).itemsize
+# The byte dot product takes one side unsigned, so the centres' side is shifted by this much.
+UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
+_NO_VALUES = np.empty(0, np.float32)
+
+
+class Exact(NamedTuple):
+    """The table in float64, with rows padded by zeros to `width`."""
+
+    centres: np.ndarray
+    metric: np.ndarray
+    precision: np.ndarray  # empty if there is none
+    bias: np.ndarray
+    width: int
+    by_precision: bool
+    cutoff: float
+
+
+class Direct(NamedTuple):
+    """With t = (x - origin) * scale, a score times `unit` is sum((t * gains - centres)**2) + bias."""
+
+    origin: np.ndarray
+    scale: np.ndarray
+    centres: np.ndarray
+    gains: np.ndarray  # at most 1; empty for ones
+    bias: np.ndarray
+    unit: float
+
+
+class Screen(NamedTuple):
+    """A score is, up to a constant per row, bias + dot(features, step * panels).
+
+    The features are t * linear, followed by t**2 * quadratic when the rule is by precision.
+    """
+
+    origin: np.ndarray
+    scale: np.ndarray
+    linear: np.ndarray
+    quadratic: np.ndarray
+    panels: np.ndarray  # int32 words of packed coefficients: (panel, word, centre)
+    bias: np.ndarray
+    words: int  # per centre
+    limit: float  # the largest packed value
+    step: float
+    longest: float  # the largest norm of a centre's rounded coefficients
+    roughest: float  # the largest norm of what rounding took from them
+    largest_bias: float
+
+
+NO_SCREEN = Screen(
+    np.empty(0), np.empty(0), _NO_VALUES, _NO_VALUES, np.empty(0, np.int32), _NO_VALUES,
+    0, 0.0, 0.0, 0.0, 0.0, 0.0,
+)  # fmt: skip
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(count: int, dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that start on a cache line, since a vector that straddles two costs double."""
+    if count < 256:
+        return np.zeros(count, dtype)
+    buffer = np.zeros(count + 64, dtype)
+    start = -buffer.__array_interface__["data"][0] % 64 // buffer.itemsize
+    return buffer[start : start + count]
+
+
+def _padded(values: np.ndarray, width: int, dtype: Any = np.float64) -> np.ndarray:
+    """The rows of `values`, or its one row, padded with zeros and flattened."""
+    d = values.shape[-1]
+    flat = aligned_zeros(values.size // d * width, dtype)
+    flat.reshape(-1, width)[:, :d] = values
+    return flat
+
+
+def middle(points: np.ndarray) -> np.ndarray:
+    """A median of some of the points: an origin that far points cannot drag away."""
+    some = np.sort(points[:: len(points) // 16 + 1], axis=0)
+    return some[len(some) // 2]
+
+
+class Layouts:
+    """The prepared form of a table."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.k, self.d = table.centres.shape
+        self._direct: dict[tuple[Any, Any], Direct] = {}
+        self._screen: dict[Any, Screen] = {}
+
+    @cached_property
+    def exact(self) -> Exact:
+        table, width = self.table, 4 if self.d <= 4 else round_up(self.d, 8)
+        return Exact(
+            _padded(table.centres, width),
+            _padded(np.ones(self.d) if table.metric is None else table.metric, width),
+            np.empty(0) if table.precision is None else _padded(table.precision, width),
+            np.zeros(self.k) if table.bias is None else np.array(table.bias, np.float64),
+            width,
+            bool(table.by_precision),
+            # NaN rejects nothing, not even a distance that overflowed.
+            float(table.cutoff) if table.cutoff < np.inf else np.nan,
+        )
+
+    def direct(self, working: np.dtype, dtype: Any = np.float32) -> Direct:
+        """For rows in the `working` type and scores in `dtype`."""
+        if (working, dtype) not in self._direct:
+            origin, scale, centres, gains, bias, unit = self._shifted(working)
+            with np.errstate(over="ignore"):
+                self._direct[working, dtype] = Direct(
+                    origin,
+                    scale,
+                    (centres if gains is None else centres * gains).astype(dtype).ravel(),
+                    np.empty(0, dtype) if gains is None else gains.astype(dtype).ravel(),
+                    bias.astype(dtype),
+                    unit,
+                )
+        return self._direct[working, dtype]
+
+    def screen(self, working: np.dtype) -> Screen:
+        if working not in self._screen:
+            self._screen[working] = _screen(*self._shifted(working)[:-1])
+        return self._screen[working]
+
+    def _shifted(self, working: np.dtype) -> tuple[Any, ...]:
+        """The table about its middle, at a size whose squares suit float32."""
+        table, limits = self.table, np.finfo(working)
+        origin = middle(table.centres).clip(limits.min, limits.max).astype(working)
+        centres, gains, unit = table.centres - origin, None, 1.0
+        if table.by_precision:
+            assert table.precision is not None
+            gains = np.sqrt(table.precision)
+            scale = gains.max(axis=0)
+            gains /= scale
+        else:
+            scale = np.ones(self.d) if table.metric is None else np.sqrt(table.metric)
+            reach = float((np.abs(centres).max(axis=0) * scale).max())
+            shrink = 1 / reach if 1e-150 < reach < 1e150 else 1.0
+            scale, unit = scale * shrink, shrink**2
+        centres *= scale
+        width = round_up(self.d, SLACK)
+        bias = np.zeros(self.k) if table.bias is None else table.bias * unit
+        return _padded(origin, width), _padded(scale, width), centres, gains, bias, unit
+
+
+def _screen(
+    origin: np.ndarray,
+    scale: np.ndarray,
+    centres: np.ndarray,
+    gains: np.ndarray | None,
+    bias: np.ndarray,
+) -> Screen:
+    """Expand the squares into a dot product, and round its coefficients to small integers."""
+    k, d = centres.shape
+    width = len(origin)
+    pulled = centres if gains is None else centres * gains**2
+    bias = bias + np.einsum("ij,ij->i", pulled, centres)
+    parts = [-2 * pulled] if gains is None else [-2 * pulled, gains**2]
+    factors = [np.ones(d)]
+    if gains is not None:
+        # What all centres share cannot change the pick. Rounding costs least when features and
+        # coefficients are of a size.
+        parts = [part - part.mean(axis=0) for part in parts]
+        power = (centres**2 + gains**-2).mean(axis=0)
+        factors = [
+            np.sqrt((np.abs(part).max(axis=0) + 1e-12) / size)
+            for part, size in zip(parts, (3 * np.sqrt(power), 9 * power), strict=True)
+        ]
+        parts = [part / factor for part, factor in zip(parts, factors, strict=True)]
+    coefficients = np.zeros((round_up(k, PANEL), len(parts), width))
+    for i, part in enumerate(parts):
+        coefficients[:k, i, :d] = part
+    coefficients = coefficients.reshape(len(coefficients), -1)
+    n_features = coefficients.shape[1]
+    limit = 127 if HAS_BYTE_DOT else int((2**31 / n_features) ** 0.5) - 1
+    step = max(coefficients.max(), -coefficients.min(), 1e-30) / limit
+    coefficients /= step
+    rounded = np.rint(coefficients)
+    coefficients -= rounded
+    words = (rounded.astype(np.int16) + UNSIGNED_SHIFT).astype(PACKED).view(np.int32)
+    panels = aligned_zeros(words.size, np.int32)
+    panels.reshape(-1, words.shape[1], PANEL)[:] = words.reshape(-1, PANEL, words.shape[1]).mT
+    bias = bias - bias.min()
+    padded_bias = np.full(len(rounded), np.inf, np.float32)
+    padded_bias[:k] = np.minimum(bias, 1e38)
+    return Screen(
+        origin,
+        scale,
+        _padded(factors[0], width, np.float32),
+        _NO_VALUES if gains is None else _padded(factors[1], width, np.float32),
+        panels,
+        padded_bias,
+        words.shape[1],
+        float(limit),
+        float(step),
+        float(step * np.sqrt(np.einsum("ij,ij->i", rounded, rounded).max())),
+        float(step * np.sqrt(np.einsum("ij,ij->i", coefficients, coefficients).max())),
+        float(bias.max()),
+    )
