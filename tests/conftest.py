@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 from bfr_gpu import backends
+from tests.gpu.harness import cupy_backend
 
 if find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -21,10 +22,10 @@ if find_spec("hypothesis"):
 
 
 @pytest.fixture(params=["numpy", "numba", "cupy"])
-def backend_name(request):
+def backend_name(request, monkeypatch):
     """The name of each back end in turn, ready for `BFR(backend=...)`."""
-    if request.param == "cupy" and (reason := backends.why_unavailable("cupy")):
-        pytest.skip(reason)
+    if request.param == "cupy":
+        cupy_backend(monkeypatch)
     return request.param
 
 

@@ -1,0 +1,144 @@
+"""The `Backend` protocol on an NVIDIA GPU."""
+
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import numpy as np
+
+from bfr_gpu.backends.cupy import fast, general, neighbours, pipeline, sampling
+from bfr_gpu.backends.cupy.device import Device
+from bfr_gpu.backends.cupy.job import Job, new_job
+from bfr_gpu.backends.cupy.programs import Program, c_type
+from bfr_gpu.backends.cupy.tables import DeviceTable
+from bfr_gpu.backends.cupy.totals import fetch_totals
+from bfr_gpu.backends.cupy.vetting import Vetting
+from bfr_gpu.backends.protocol import Array, Assignment, Draw, Lottery, Moments, Shortlist, Table
+
+
+def _check_layout(name: str, array: Array, dtype: Any, shape: tuple[int, ...]) -> None:
+    """Raw kernels see only a pointer, so they would read or write the wrong memory in silence."""
+    if array is None:
+        return
+    if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
+        raise ValueError(
+            f"{name} must be a contiguous {np.dtype(dtype)} array of shape {shape}, "
+            f"not {array.dtype} of shape {array.shape} and strides {array.strides}."
+        )
+
+
+def _check_rows(rows: Array, table: DeviceTable, weights: Array | None = None) -> None:
+    _check_layout("rows", rows, rows.dtype, (len(rows), table.d))
+    _check_layout("weights", weights, np.float64, (len(rows),))
+
+
+class CupyBackend:
+    """See `Backend` for what each operation means. Raises `BackendError` without a working GPU."""
+
+    name = "cupy"
+    load_bytes = 512 << 20
+
+    def __init__(self) -> None:
+        self.device = Device()
+        self.vetting = Vetting(self.device)
+
+    def upload(self, array: Any) -> Array:
+        with self.device.active():
+            return self.device.upload(array)
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        with self.device.active():
+            return self.device.cupy.empty(shape, dtype)
+
+    def download(self, array: Array) -> np.ndarray:
+        with self.device.active():
+            return array.get()
+
+    def stream(self, loads: Iterable[Any]) -> Generator[Array, None, None]:
+        return pipeline.stream(self.device, loads)
+
+    def normalise(self, rows: Array) -> Array:
+        units = self.allocate(rows.shape, np.result_type(rows.dtype, np.float32))
+        program = Program.of("normalise.cu", rows.dtype, UNIT=c_type(units.dtype))
+        with self.device.active():
+            threads = len(rows) * min(rows.shape[1], 8)
+            self.device.launch(program, "normalise", threads, rows, *rows.shape, units)
+        return units
+
+    def prepare(self, table: Table) -> DeviceTable:
+        with self.device.active():
+            return DeviceTable(self.device, table)
+
+    def assign(
+        self,
+        rows: Array,
+        prepared: DeviceTable,
+        weights: Array | None = None,
+        *,
+        moments: bool = False,
+        distances: bool = False,
+        mahalanobis: bool = False,
+        shortlist: Shortlist | None = None,
+        out: Array | None = None,
+    ) -> Assignment:
+        """The shortlist is ignored: a dense scan suits the hardware better than a gather."""
+        _check_rows(rows, prepared, weights)
+        _check_layout("out", out, np.int32, (len(rows),))
+        extras = {"moments": moments, "distances": distances, "mahalanobis": mahalanobis}
+        with self.device.active():
+            job = new_job(self.device, rows, prepared, weights, out=out, **extras)
+            self._run(job)
+            totals = fetch_totals(self.device, prepared, job.totals)
+        return Assignment(
+            labels=job.labels,
+            distances=job.distances,
+            mahalanobis=job.mahalanobis,
+            weight=totals.weight,
+            cost=totals.cost,
+            peak_cost=totals.peak_cost,
+            n_invalid=totals.n_invalid,
+            moments=totals.moments if moments else None,
+            evaluations=len(rows) * prepared.k,
+        )
+
+    def _run(self, job: Job) -> None:
+        for variant in fast.variants(self.device, job.rows.dtype, job.table):
+            if self.vetting.passes(variant):
+                return fast.assign(self.device, variant, job)
+        return general.assign(self.device, job)
+
+    def clip_cost(self, found: Assignment, weights: Array | None, cap: float) -> tuple[float, int]:
+        _check_layout("weights", weights, np.float64, found.labels.shape)
+        with self.device.active():
+            return sampling.clip_cost(self.device, found.distances, weights, cap)
+
+    def draw(
+        self,
+        rows: Array,
+        prepared: DeviceTable,
+        weights: Array | None,
+        found: Assignment,
+        lottery: Lottery,
+    ) -> Draw:
+        assert found.distances is not None
+        _check_rows(rows, prepared, weights)
+        with self.device.active():
+            return sampling.draw(self.device, rows, prepared, weights, found, lottery)
+
+    def scores(self, rows: Array, prepared: DeviceTable, *, root: bool = False) -> Array:
+        _check_rows(rows, prepared)
+        with self.device.active():
+            return general.scores(self.device, rows, prepared, root)
+
+    def blend(
+        self, rows: Array, prepared: DeviceTable, weights: Array, shortlist: Shortlist | None = None
+    ) -> tuple[Moments, float, int]:
+        _check_rows(rows, prepared, weights)
+        with self.device.active():
+            totals, evaluations = general.blend(self.device, rows, prepared, weights, shortlist)
+        return totals.moments, totals.cost, evaluations
+
+    def neighbours(
+        self, queries: np.ndarray, points: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        with self.device.active():
+            return neighbours.neighbours(self.device, queries, points, count)

@@ -1,0 +1,88 @@
+"""Launchers of the fused kernel, and of the tensor-core screen that can run before it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bfr_gpu.backends.cupy.device import Device
+from bfr_gpu.backends.cupy.job import Job
+from bfr_gpu.backends.cupy.programs import TILE, Program
+from bfr_gpu.backends.cupy.tables import DeviceTable
+from bfr_gpu.backends.protocol import Array
+
+# How many centres a thread scans at once.
+NARROW_GROUP, WIDE_GROUP, TENSOR_GROUP = 16, 64, 128
+
+_TF32_CAPABILITY = 80
+_TENSOR_BLOCKS_PER_PROCESSOR = 2  # all that its registers allow; more would only need more scratch
+_LEAST_SCRATCH_BYTES = 4 << 20
+
+
+class Variant(NamedTuple):
+    """One specialisation of the kernels."""
+
+    dtype: np.dtype
+    by_precision: bool
+    group: int
+    tensor: bool = False
+
+    def program(self, filename: str, group: int) -> Program:
+        return Program.of(filename, self.dtype, BY_PRECISION=int(self.by_precision), GROUP=group)
+
+    def __str__(self) -> str:
+        return f"{'tensor-core' if self.tensor else 'fused'} kernel for {self.dtype} rows"
+
+
+def variants(device: Device, dtype: Any, table: DeviceTable) -> list[Variant]:
+    """The variants that suit a table, fastest first."""
+    group = NARROW_GROUP if table.k <= 2 * NARROW_GROUP else WIDE_GROUP
+    plain = Variant(np.dtype(dtype), table.by_precision, group)
+    large = table.k > WIDE_GROUP and table.d >= 16 and table.k * table.d >= 1 << 14
+    if large and device.capability >= _TF32_CAPABILITY:
+        return [plain._replace(tensor=True), plain]
+    return [plain]
+
+
+def _terms(
+    device: Device, program: Program, table: DeviceTable, group: int, per_centre: int
+) -> tuple[Array, Array]:
+    """The table as a program's scan reads it: the terms, and each centre's constant."""
+    if (program.filename, group) not in table.terms:
+        padded = math.ceil(table.k / group) * group
+        terms = device.cupy.empty(padded * per_centre, np.float32)
+        constants = device.cupy.empty(padded, np.float32)
+        device.launch(program, "pack_terms", padded, table.packed, padded, terms, constants)
+        table.terms[program.filename, group] = terms, constants
+    return table.terms[program.filename, group]
+
+
+def screen(device: Device, variant: Variant, job: Job) -> Array:
+    """Put likely picks in the labels, and return lower bounds on all other centres' scores."""
+    rows, table = job.rows, job.table
+    program = variant.program("tensor.cu", TENSOR_GROUP)
+    steps = math.ceil(table.d / (4 if variant.by_precision else 8))
+    terms = _terms(device, program, table, TENSOR_GROUP, 8 * steps)
+    affordable = max(rows.nbytes // 2, _LEAST_SCRATCH_BYTES) // (32 * steps)
+    threads = min(
+        len(rows), affordable + 1, device.processors * _TENSOR_BLOCKS_PER_PROCESSOR * TILE
+    )
+    scratch = device.cupy.empty(device.blocks_for(threads) * TILE * 8 * steps, np.float32)
+    bounds = device.cupy.empty(len(rows), np.float32)
+    inputs = rows, len(rows), table.packed, *terms, steps
+    device.launch(program, "screen", threads, *inputs, scratch, job.labels, bounds)
+    return bounds
+
+
+def assign(device: Device, variant: Variant, job: Job) -> None:
+    rows, table = job.rows, job.table
+    program = variant.program("fused.cu", variant.group)
+    terms = _terms(device, program, table, variant.group, table.d * (1 + variant.by_precision))
+    inputs = rows, len(rows), table.packed, *terms, job.weights
+    outputs = int(job.moments), job.labels, job.distances, job.mahalanobis, job.totals
+    doubts = None
+    if variant.tensor:
+        bounds = screen(device, variant, job)
+        doubts = device.cupy.empty(len(rows), np.int64)
+        device.launch(program, "assign", len(rows), *inputs, bounds, doubts, *outputs)
+    device.launch(program, "assign", len(rows), *inputs, None, doubts, *outputs)
