@@ -29,7 +29,7 @@ class FrameShard(Shard):
         for block in self.blocks(layout, 0, MIB):
             rows = np.empty((block.n_rows, len(layout.features)))
             block.fill(rows, 0)
-            digest.update(rows)
+            digest.update(rows.data)
         return f"{self.header.n_rows} rows, hash {digest.hexdigest()}"
 
 

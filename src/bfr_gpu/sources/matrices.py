@@ -60,10 +60,13 @@ def sliced_blocks(matrix: Any, layout: Layout, start: int, block_bytes: int) -> 
     """Slices that end where stored chunks do, so that no chunk is decoded twice."""
     step = slice_rows(matrix, block_bytes)
     for low in range(start - start % step, matrix.shape[0], step):
-        rows = matrix[max(low, start) : low + step]
-        rows = rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows)
+        rows = _dense(matrix[max(low, start) : low + step])
         yield matrix_block(rows.reshape(len(rows), -1), layout)
         release_pages(matrix)
+
+
+def _dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows)
 
 
 def row_bytes(matrix: Any) -> int:
@@ -98,7 +101,7 @@ def hash_rows(matrix: Any) -> str:
     spacing = 1 + matrix.shape[0] * row_bytes(matrix) // _HASHED_BYTES
     for low in range(0, matrix.shape[0], step * spacing):
         rows = matrix[low : low + step]
-        digest.update(np.ascontiguousarray(rows.toarray() if hasattr(rows, "toarray") else rows))
+        digest.update(_dense(rows).tobytes())
         release_pages(matrix)
     return digest.hexdigest()
 

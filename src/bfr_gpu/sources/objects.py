@@ -45,7 +45,7 @@ def as_shard_or_array(X: Any) -> Shard | np.ndarray:
     if all(hasattr(X, name) for name in ("chunks", "shape", "dtype")):
         return MatrixShard(X)
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.promote_types(X.dtype, np.float16)).filled(np.nan)
+        X = np.ma.filled(X.astype(np.promote_types(X.dtype, np.float16)), np.nan)
     elif isinstance(X, np.ndarray):
         X = np.asarray(X)
     elif hasattr(X, "__dlpack__"):

@@ -1,5 +1,7 @@
 """How to read a file, where its content does not settle the matter."""
 
+import codecs
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +36,12 @@ class FormatOptions:
             raise ValueError(
                 f"thousands must be one character other than decimal, got {self.thousands!r}."
             )
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(
+                f"encoding must be a name such as utf-8 or cp1252, got {self.encoding!r}."
+            ) from None
         if self.skip_rows is not None and self.skip_rows < 0:
             raise ValueError(f"skip_rows must be 0 or more, got {self.skip_rows}.")
 
@@ -51,5 +59,4 @@ def spell(option: str, value: str | None = None) -> str:
     flag = "--" + option.replace("_", "-")
     if value is None:
         return f"{option}= / {flag}"
-    word = value if value.replace(",", "").replace(".", "").isalnum() or value in ",." else None
-    return f'{option}="{value}" / {flag} {word or repr(value)}'
+    return f'{option}="{value}" / {flag} {shlex.quote(value)}'

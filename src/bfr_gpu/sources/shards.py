@@ -70,7 +70,10 @@ class ShardedSource(Source):
         self.n_rows = None if None in self._counts else sum(n or 0 for n in self._counts)
         self.keep = tuple(keep)
         self.paths = [shard.path for shard in shards if shard.path]
-        self.notes = [*notes, *dict.fromkeys(n for shard in shards for n in shard.header.notes)]
+        self.notes: list[str] = [
+            *notes,
+            *dict.fromkeys(n for shard in shards for n in shard.header.notes),
+        ]
         self.rereadable = all(shard.rereadable for shard in shards)
         self.in_memory = all(shard.in_memory for shard in shards)
         self._choose(columns, exclude)
@@ -122,6 +125,7 @@ class ShardedSource(Source):
                 "It is damaged, or it changed after it was opened."
             )
         self._counts[i] = count
+        self.notes += [note for note in shard.header.notes if note not in self.notes]
 
     def locate(self, row: int, column: int) -> str:
         name = self._names[column]

@@ -1,5 +1,7 @@
 """Parquet files, decoded a few pages at a time however large their row groups are."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +14,6 @@ from bfr_gpu.sources.files import FileShard
 from bfr_gpu.sources.shards import MIB
 
 _READ_BUFFER = 1 << 16  # for each column
-_PAGE_BYTES = MIB  # what writers aim at
 
 
 class ParquetShard(FileShard):
@@ -30,6 +31,8 @@ class ParquetShard(FileShard):
                 lambda name: (batch[name] for batch in file.iter_batches(256, columns=[name])),
             )
             self.header = Header(columns, n_rows=file.metadata.num_rows)
+            self._page_bytes = _page_bytes(file.metadata)
+            self._footer_bytes = file.metadata.serialized_size
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         step = rows_per_block(layout, block_bytes)
@@ -42,3 +45,24 @@ class ParquetShard(FileShard):
                     blocks = to_blocks(batches, layout, self.name, row, step)
                     yield from skip_rows(blocks, max(0, start - row))
                 row += count
+
+    def working_bytes(self, layout: Layout, block_bytes: int) -> int:
+        pages = sum(self._page_bytes[name] for name in layout.needed)
+        return 24 * MIB + 8 * block_bytes + pages + 12 * self._footer_bytes
+
+
+def _page_bytes(metadata: pq.FileMetaData) -> Counter[str]:
+    """What each column's decoder holds: a page, stored and decompressed, and a dictionary."""
+    sizes: Counter[str] = Counter()
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    if not groups:
+        return sizes
+    group = max(groups, key=lambda group: group.total_byte_size)
+    # The footer gives no page sizes, so these are the writers' own limits.
+    page = 100 * MIB if (metadata.created_by or "").startswith("DuckDB") else MIB
+    for chunk in map(group.column, range(group.num_columns)):
+        held = 3 * min(chunk.total_uncompressed_size, page) + 2 * _READ_BUFFER
+        if chunk.has_dictionary_page:
+            held += 3 * min(chunk.total_uncompressed_size, MIB)
+        sizes[re.sub(r"\.list\.\w+$", "", chunk.path_in_schema)] += held
+    return sizes

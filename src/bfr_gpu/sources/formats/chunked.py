@@ -1,0 +1,98 @@
+"""HDF5 and Zarr: named arrays, stored in chunks."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from bfr_gpu.sources.batching import Blocks, load_dtype
+from bfr_gpu.sources.columns import Layout
+from bfr_gpu.sources.files import FileShard
+from bfr_gpu.sources.matrices import matrix_header, row_bytes, slice_rows, sliced_blocks
+from bfr_gpu.sources.options import spell
+from bfr_gpu.sources.paths import is_url
+from bfr_gpu.sources.shards import MIB
+
+
+class ChunkedShard(FileShard):
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[dict[str, Any]]:
+        """Every array in the file, by name."""
+
+    def inspect(self) -> None:
+        with self._open() as arrays:
+            self._dataset = self._choose(arrays)
+            array = arrays[self._dataset]
+            self.header = matrix_header(array.shape, array.dtype, self.name)
+            if len(arrays) > 1 and self.file.options.dataset is None:
+                self.header = replace(self.header, notes=[f"Read the array {self._dataset!r}."])
+            self.dtype = load_dtype(array.dtype)
+            self._chunk_bytes = slice_rows(array, 1) * row_bytes(array)
+
+    def _choose(self, arrays: dict[str, Any]) -> str:
+        wanted = self.file.options.dataset
+        if wanted is not None:
+            choices = [name for name in arrays if name == wanted.strip("/")]
+        else:
+            matrices = [n for n, a in arrays.items() if a.ndim == 2 and a.dtype.kind in "biuf"]
+            choices = matrices or list(arrays)
+        if len(choices) == 1:
+            return choices[0]
+        listed = ", ".join(f"{name!r} {array.shape}" for name, array in list(arrays.items())[:20])
+        raise ValueError(
+            f"{self.name} holds these arrays: {listed or 'none'}. "
+            f"Name one with {spell('dataset')}" + (f", instead of {wanted!r}." if wanted else ".")
+        )
+
+    def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
+        with self._open() as arrays:
+            yield from sliced_blocks(arrays[self._dataset], layout, start, block_bytes)
+
+    def working_bytes(self, layout: Layout, block_bytes: int) -> int:
+        return 24 * MIB + 7 * max(block_bytes, self._chunk_bytes)
+
+    def _library(self, module: str, extra: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError as error:
+            raise ValueError(
+                f"Reading {self.name} needs {module}: pip install 'bfr-gpu[{extra}]'."
+            ) from error
+
+
+class Hdf5Shard(ChunkedShard):
+    @contextmanager
+    def _open(self) -> Iterator[dict[str, Any]]:
+        h5py = self._library("h5py", "hdf5")
+        with ExitStack() as stack:
+            path = self.file.path
+            source = stack.enter_context(self.file.open()) if is_url(path) else path
+            file = stack.enter_context(h5py.File(source, "r"))
+            if "pandas_type" in {key for item in file.values() for key in item.attrs}:
+                raise ValueError(
+                    f"{self.name} is a pandas store, which splits a table over several arrays. "
+                    "Save the table as Parquet."
+                )
+            names: list[str] = []
+            file.visit_links(names.append)
+            yield {n: file[n] for n in names if isinstance(file.get(n), h5py.Dataset)}
+
+
+class ZarrShard(ChunkedShard):
+    @contextmanager
+    def _open(self) -> Iterator[dict[str, Any]]:
+        zarr = self._library("zarr", "zarr")
+        options = self.file.options.storage_options if is_url(self.file.path) else None
+        root = zarr.open(store=self.file.path, mode="r", storage_options=options)
+        members = [("", root)] if isinstance(root, zarr.Array) else root.members(max_depth=None)
+        yield {name: item for name, item in sorted(members) if isinstance(item, zarr.Array)}
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with super().reading():
+            try:
+                yield
+            except RuntimeError as error:  # from a codec
+                raise OSError(error) from error
