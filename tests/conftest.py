@@ -1,5 +1,6 @@
 """Fixtures that run a test on every back end. This file loads without the test extras."""
 
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -19,6 +20,28 @@ if find_spec("hypothesis"):
         suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
     )
     settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    reason = "skip what needs a package that is not installed, as on a bare GPU machine"
+    parser.addoption("--skip-missing-packages", action="store_true", help=reason)
+
+
+def _excuse_missing_package(node, report):
+    missing = re.search(r"No module named '(?!bfr_gpu|tests)\w+", str(report.longrepr or ""))
+    if report.failed and missing and node.config.getoption("skip_missing_packages"):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"{missing[0]}'")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _excuse_missing_package(collector, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _excuse_missing_package(item, (yield))
 
 
 @pytest.fixture(params=["numpy", "numba", "cupy"])

@@ -9,21 +9,29 @@
 
 #define __device__
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #ifdef __ELF__  // In a section of its own, shared memory can be poisoned before each block.
 #define __shared__ static __attribute__((section("shared_memory")))
-extern char __start_shared_memory[] __attribute__((weak)), __stop_shared_memory[] __attribute__((weak));
-#define POISON_SHARED() for (char* at = __start_shared_memory; at < __stop_shared_memory; ++at) *at = -1
+extern char __start_shared_memory[] __attribute__((weak)),
+    __stop_shared_memory[] __attribute__((weak));
+#define POISON_SHARED() \
+  for (char* at = __start_shared_memory; at < __stop_shared_memory; ++at) *at = -1
 #else
 #define __shared__ static
 #define POISON_SHARED()
 #endif
 
-struct alignas(16) float4 { float x, y, z, w; };
-static struct { unsigned x; } threadIdx, blockIdx, gridDim;
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+static struct {
+  unsigned x;
+} threadIdx, blockIdx, gridDim;
 
 #if defined(__x86_64__) && defined(__ELF__)  // swapcontext makes a system call, which this avoids
-struct Context { void* stack; };
+struct Context {
+  void* stack;
+};
 extern "C" __attribute__((visibility("hidden"))) void switch_context(Context* from, Context* to);
 asm(".pushsection .text\n.globl switch_context\n.hidden switch_context\nswitch_context:\n"
     "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
@@ -37,7 +45,10 @@ inline void make_context(Context* context, char* stack, long size, void (*entry)
 #else
 #define _XOPEN_SOURCE 700
 #include <ucontext.h>
-struct Context { ucontext_t state; char spare[1024]; };
+struct Context {
+  ucontext_t state;
+  char spare[1024];
+};
 inline void switch_context(Context* from, Context* to) { swapcontext(&from->state, &to->state); }
 inline void make_context(Context* context, char* stack, long size, void (*entry)()) {
   getcontext(&context->state);
@@ -50,7 +61,8 @@ inline void make_context(Context* context, char* stack, long size, void (*entry)
 namespace emulator {
 namespace {
 enum Stop { AT_WARP_CALL = 1, AT_BARRIER = 2, FINISHED = 4 };
-constexpr int MOST_THREADS = 128, STACK = (1 << 16) + 320;  // odd, so that stacks share no cache sets
+constexpr int MOST_THREADS = 128,
+              STACK = (1 << 16) + 320;  // odd, so that stacks share no cache sets
 alignas(64) char stacks[MOST_THREADS][STACK];
 Context scheduler, fibers[MOST_THREADS];
 unsigned long long random_state;
@@ -83,7 +95,8 @@ void enter() {
 // Runs a warp to its next barrier or its end, and returns where its lanes stopped.
 unsigned run_warp(unsigned warp) {
   do {
-    stops = turn = 0, first_lane = 32 * warp, stride = random_bits() | 1, offset = random_bits() % 32;
+    stops = turn = 0, first_lane = 32 * warp, stride = random_bits() | 1,
+    offset = random_bits() % 32;
     ++round;
     switch_context(&scheduler, next_lane());
   } while (stops == AT_WARP_CALL);
@@ -95,7 +108,8 @@ bool run_block(unsigned threads) {
   POISON_SHARED();
   for (unsigned t = 0; t < threads; ++t) make_context(&fibers[t], stacks[t], STACK, enter);
   for (unsigned all = AT_BARRIER; all != FINISHED;) {
-    const unsigned warps = threads / 32, start = random_bits() % warps, step = random_bits() % 2 ? 1 : warps - 1;
+    const unsigned warps = threads / 32, start = random_bits() % warps,
+                   step = random_bits() % 2 ? 1 : warps - 1;
     all = 0;
     for (unsigned w = 0; w < warps; ++w) all |= run_warp((start + w * step) % warps);
     if (all != AT_BARRIER && all != FINISHED) return false;
@@ -103,35 +117,49 @@ bool run_block(unsigned threads) {
   return true;
 }
 
-template <typename T> const T& sent_by(unsigned lane) { return *(const T*)mail[~round & 1][lane]; }
-template <typename T> void send(const T& value) {
+template <typename T>
+const T& sent_by(unsigned lane) {
+  return *(const T*)mail[~round & 1][lane];
+}
+template <typename T>
+void send(const T& value) {
   memcpy(mail[round & 1][threadIdx.x % 32], &value, sizeof(T));
   park(AT_WARP_CALL);
 }
 
 // A parameter's NumPy kind and size, after "*" for a pointer; "V" stands for a struct.
-template <typename T> char* describe(char* text) {
+template <typename T>
+char* describe(char* text) {
   using Base = std::remove_cv_t<std::remove_pointer_t<T>>;
   *text++ = std::is_pointer_v<T> ? '*' : '=';
-  *text++ = std::is_class_v<Base> ? 'V' : std::is_same_v<Base, bool> ? 'b'
-          : std::is_floating_point_v<Base> ? 'f' : std::is_signed_v<Base> ? 'i' : 'u';
+  *text++ = std::is_class_v<Base>            ? 'V'
+            : std::is_same_v<Base, bool>     ? 'b'
+            : std::is_floating_point_v<Base> ? 'f'
+            : std::is_signed_v<Base>         ? 'i'
+                                             : 'u';
   *text++ = '0' + sizeof(Base) % 16;
   *text++ = ' ';
   return text;
 }
-template <typename... A> void signature(void (*)(A...), char* text) { ((text = describe<A>(text)), ...); }
+template <typename... A>
+void signature(void (*)(A...), char* text) {
+  ((text = describe<A>(text)), ...);
+}
 
 template <typename... A, size_t... I>
 void call(void (*kernel)(A...), unsigned long long* words, std::index_sequence<I...>) {
   kernel(*(A*)(words + I)...);
 }
-template <typename... A> void call(void (*kernel)(A...), unsigned long long* words) {
+template <typename... A>
+void call(void (*kernel)(A...), unsigned long long* words) {
   call(kernel, words, std::index_sequence_for<A...>());
 }
 
 unsigned long long* arguments;  // one word each
-template <auto kernel> bool launch(unsigned blocks, unsigned threads, unsigned long long* words, unsigned seed) {
-  arguments = words, random_state = seed, gridDim.x = blocks, body = [] { call(kernel, arguments); };
+template <auto kernel>
+bool launch(unsigned blocks, unsigned threads, unsigned long long* words, unsigned seed) {
+  arguments = words, random_state = seed, gridDim.x = blocks,
+  body = [] { call(kernel, arguments); };
   if (!threads) return body(), true;  // a plain loop that stands for an elementwise kernel
   for (unsigned b = 0; b < blocks; ++b) {
     blockIdx.x = ((seed % 2 ? b : blocks - 1 - b) + seed / 2) % blocks;
@@ -142,29 +170,44 @@ template <auto kernel> bool launch(unsigned blocks, unsigned threads, unsigned l
 }  // namespace
 }  // namespace emulator
 
-#define EXPORT(kernel) \
-  extern "C" void signature_##kernel(char* text) { emulator::signature(kernel, text); } \
-  extern "C" bool launch_##kernel(unsigned blocks, unsigned threads, unsigned long long* words, unsigned seed) { \
-    return emulator::launch<kernel>(blocks, threads, words, seed); \
+#define EXPORT(kernel)                                                                          \
+  extern "C" void signature_##kernel(char* text) { emulator::signature(kernel, text); }         \
+  extern "C" bool launch_##kernel(unsigned blocks, unsigned threads, unsigned long long* words, \
+                                  unsigned seed) {                                              \
+    return emulator::launch<kernel>(blocks, threads, words, seed);                              \
   }
 
 inline void __syncthreads() { emulator::park(emulator::AT_BARRIER); }
 inline void __syncwarp() { emulator::park(emulator::AT_WARP_CALL); }
-template <typename T> T __shfl_xor_sync(unsigned, T value, int gap) {
+template <typename T>
+T __shfl_xor_sync(unsigned, T value, int gap) {
   emulator::send(value);
   return emulator::sent_by<T>(threadIdx.x % 32 ^ gap);
 }
 inline unsigned __ballot_sync(unsigned, bool vote) {
   emulator::send(vote);
   unsigned votes = 0;
-  for (unsigned lane = 0; lane < 32; ++lane) votes |= (unsigned)emulator::sent_by<bool>(lane) << lane;
+  for (unsigned lane = 0; lane < 32; ++lane)
+    votes |= (unsigned)emulator::sent_by<bool>(lane) << lane;
   return votes;
 }
 
-template <typename T> T min(T a, T b) { return b < a ? b : a; }
-template <typename T> T max(T a, T b) { return b > a ? b : a; }
-template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
-template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, max(*at, value)); }
+template <typename T>
+T min(T a, T b) {
+  return b < a ? b : a;
+}
+template <typename T>
+T max(T a, T b) {
+  return b > a ? b : a;
+}
+template <typename T>
+T atomicAdd(T* at, T value) {
+  return std::exchange(*at, *at + value);
+}
+template <typename T>
+T atomicMax(T* at, T value) {
+  return std::exchange(*at, max(*at, value));
+}
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
 #define __double_as_longlong(value) __builtin_bit_cast(long long, (double)(value))
@@ -190,8 +233,11 @@ inline float half_to_float(unsigned short bits) {
   return sign ? -value : value;
 }
 
-__attribute__((noinline)) inline void multiply_tiles(float (&sums)[4], float4 a, float b0, float b1) {
-  struct Share { float a[4], b[2]; };
+__attribute__((noinline)) inline void multiply_tiles(float (&sums)[4], float4 a, float b0,
+                                                     float b1) {
+  struct Share {
+    float a[4], b[2];
+  };
   const auto tf32 = [](float value) { return __uint_as_float(__float_as_uint(value) & ~0x1FFFu); };
   emulator::send(Share{{tf32(a.x), tf32(a.y), tf32(a.z), tf32(a.w)}, {tf32(b0), tf32(b1)}});
   const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;

@@ -28,10 +28,15 @@ if os.environ.get("BFR_GPU_SANITIZE"):
 _seeds = itertools.count()
 
 
+def kernel_names(source):
+    return re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\)\s+)?(\w+)", source)
+
+
 @cache
 def _build(source):
-    names = re.findall(r"__global__ void (?:__launch_bounds__\(\w+\)\s+)?(\w+)", source)
-    text = HEADER.read_text() + source + "".join(f"\nEXPORT({name})" for name in names)
+    text = (
+        HEADER.read_text() + source + "".join(f"\nEXPORT({name})" for name in kernel_names(source))
+    )
     digest = hashlib.sha256(repr((text, FLAGS, platform.machine())).encode()).hexdigest()
     library = CACHE / f"{digest[:24]}.so"
     if not library.exists():

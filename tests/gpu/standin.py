@@ -15,7 +15,9 @@ import numpy as np
 
 from tests.gpu import emulator
 
-counts = Counter()  # launches, synchronisations, bytes_to_device, bytes_to_host, staged bytes
+__version__ = "stand-in"
+
+counts = Counter()  # of launches, synchronisations, and bytes copied or pinned
 memory = SimpleNamespace(used=0, peak=0, limit=math.inf, pinned_limit=math.inf)
 loop_calls = {}  # each distinct use of an elementwise or reduction kernel, for NVRTC to compile
 raw_sources = set()
@@ -92,6 +94,9 @@ class Device:
 
     def __init__(self, device=None):
         self.id, self.attributes = 0, {"MultiProcessorCount": 1}
+
+    def use(self):
+        return self
 
     def __enter__(self):
         return self
@@ -213,9 +218,10 @@ def _operator(name):
     return lambda self, *other: self._compute(name, *other)
 
 
-for _name in "add sub mul truediv pow and or".split():
+_ARITHMETIC = "add", "sub", "mul", "truediv", "pow", "and", "or"
+for _name in _ARITHMETIC:
     setattr(ndarray, f"__r{_name}__", _operator(f"__r{_name}__"))
-for _name in "add sub mul truediv pow and or lt le gt ge eq ne neg invert".split():
+for _name in (*_ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
     setattr(ndarray, f"__{_name}__", _operator(f"__{_name}__"))
 
 
@@ -348,6 +354,14 @@ def getDeviceCount():
     return 1
 
 
+def getDeviceProperties(device):
+    return {"name": b"stand-in", "totalGlobalMem": 0}
+
+
+def driverGetVersion():
+    return 0
+
+
 def get_allocator():
     return getattr(memory, "allocator", None)
 
@@ -365,6 +379,11 @@ cuda = SimpleNamespace(
     get_current_stream=get_current_stream,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     pinned_memory=SimpleNamespace(is_memory_pinned=is_memory_pinned),
-    runtime=SimpleNamespace(getDeviceCount=getDeviceCount, CUDARuntimeError=CUDARuntimeError),
+    runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
+        driverGetVersion=driverGetVersion,
+        getDeviceCount=getDeviceCount,
+        getDeviceProperties=getDeviceProperties,
+    ),
     set_allocator=set_allocator,
 )

@@ -98,6 +98,8 @@ class _Pipeline:
 
     def _read(self) -> None:
         try:
+            # A new thread starts on GPU 0, and would otherwise make a context there.
+            self._device.cupy.cuda.Device(self._device.id).use()
             sender = _Sender(self._device)
             try:
                 self._send_all(sender)

@@ -28,8 +28,10 @@ def _frame(table: Table, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray, fl
     """The origin, gains and unit that bring the centres into [-1, 1]. See bounds.cuh."""
     origin = np.median(thinned(table.centres), axis=0)
     reach = np.maximum(table.centres.max(axis=0) - origin, origin - table.centres.min(axis=0))
-    by_precision = table.by_precision and table.precision is not None
-    gain = np.sqrt(np.max(table.precision, axis=0) if by_precision else metric)  # type: ignore[arg-type]
+    if table.by_precision:
+        assert table.precision is not None
+        metric = table.precision.max(axis=0)
+    gain = np.sqrt(metric)
     unit = 1 / max(float((reach * gain).max()) or 1.0, 1e-140)
     return origin, gain * unit, unit
 

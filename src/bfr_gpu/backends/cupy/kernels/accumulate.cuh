@@ -26,7 +26,8 @@ __device__ inline bool link_row(Chains& chains, int bin) {
 }
 
 __device__ inline void add_chain_moments(const Chains& chains, int head, int column,
-                                         const Row* rows, const Table& table, const Totals& totals) {
+                                         const Row* rows, const Table& table,
+                                         const Totals& totals) {
   const long long cell = (long long)chains.bin[head] * table.d + column;
   const double centre = table.centres[cell];
   double first = 0, second = 0;
@@ -39,8 +40,9 @@ __device__ inline void add_chain_moments(const Chains& chains, int head, int col
 }
 
 // The whole block calls. Every bin gets its weight; with `moments`, bins below k get those too.
-__device__ inline void accumulate(Chains& chains, long long row, int bin, double weight, bool moments,
-                                  const Row* rows, const Table& table, const Totals& totals) {
+__device__ inline void accumulate(Chains& chains, long long row, int bin, double weight,
+                                  bool moments, const Row* rows, const Table& table,
+                                  const Totals& totals) {
   const int me = threadIdx.x;
   if (!(weight > 0)) bin = NO_BIN;
   chains.row[me] = row;

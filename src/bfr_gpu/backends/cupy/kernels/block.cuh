@@ -23,12 +23,15 @@ __device__ inline double team_sum(double value, int team) {
 }
 
 __device__ inline double team_max(double value, int team) {
-  for (int gap = 1; gap < team; gap *= 2) value = fmax(value, __shfl_xor_sync(ALL_LANES, value, gap));
+  for (int gap = 1; gap < team; gap *= 2)
+    value = fmax(value, __shfl_xor_sync(ALL_LANES, value, gap));
   return value;
 }
 
 // Lanes that share a row of d values: enough to coalesce reads, too few to stand idle.
-__device__ inline int team_for(long long d) { return d <= 8 ? 1 : d <= 32 ? 4 : d <= 256 ? 8 : WARP; }
+__device__ inline int team_for(long long d) {
+  return d <= 8 ? 1 : d <= 32 ? 4 : d <= 256 ? 8 : WARP;
+}
 
 __device__ inline void add_warp_sum(double* total, double value) {
   value = team_sum(value, WARP);

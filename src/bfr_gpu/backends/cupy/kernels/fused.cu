@@ -47,7 +47,8 @@ struct Tile {
   Measure sums[TILE];
 };
 
-__device__ inline void stage_rows(Tile& tile, const Row* rows, const Table& table, int start, int width) {
+__device__ inline void stage_rows(Tile& tile, const Row* rows, const Table& table, int start,
+                                  int width) {
   int lanes = 1;
   while (lanes < width) lanes *= 2;
   const int offset = threadIdx.x % lanes, column = start + offset;
@@ -97,7 +98,8 @@ __device__ inline Ranking scan(Tile& tile, const Row* rows, const Table& table, 
       add_columns(sums, tile, width);
     }
 #pragma unroll
-    for (int j = 0; j < GROUP; ++j) ranking.offer(fmaf(sums[j], factor, constants[first + j]), first + j);
+    for (int j = 0; j < GROUP; ++j)
+      ranking.offer(fmaf(sums[j], factor, constants[first + j]), first + j);
   }
   return ranking;
 }
@@ -151,11 +153,11 @@ __device__ inline void recheck(bool in_doubt, int& pick, Measure& sums, const Ti
 //                                     runner-up bounds in `screened`; unproven rows go to `doubts`
 //   `doubts` alone                    all four steps, on the rows listed there
 // `weights`, `distances` and `mahalanobis` may be null.
-extern "C" __global__ void __launch_bounds__(TILE)
-assign(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
-       const float4* __restrict__ terms, const float* __restrict__ constants, const double* weights,
-       const float* screened, long long* doubts, long long moments, int* labels, double* distances,
-       double* mahalanobis, double* packed_totals) {
+extern "C" __global__ void __launch_bounds__(TILE, 4)
+    assign(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
+           const float4* __restrict__ terms, const float* __restrict__ constants,
+           const double* weights, const float* screened, long long* doubts, long long moments,
+           int* labels, double* distances, double* mahalanobis, double* packed_totals) {
   __shared__ Tile tile;
   __shared__ Chains chains;
   const Table table(packed);
@@ -169,8 +171,10 @@ assign(const Row* __restrict__ rows, long long n_rows, const double* __restrict_
     const long long row = at >= count ? NO_ROW : from_list ? doubts[at] : at;
     tile.row[threadIdx.x] = row;
     Ranking ranking;
-    if (!screened) ranking = scan(tile, rows, table, terms, constants);
-    else if (row != NO_ROW) ranking.pick = labels[row], ranking.runner_up = screened[row];
+    if (!screened)
+      ranking = scan(tile, rows, table, terms, constants);
+    else if (row != NO_ROW)
+      ranking.pick = labels[row], ranking.runner_up = screened[row];
 
     int pick = max(ranking.pick, 0);
     Measure sums = measure_picks(tile, pick, rows, table);

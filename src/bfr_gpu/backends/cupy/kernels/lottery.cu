@@ -14,8 +14,8 @@ __device__ inline double uniform(unsigned long long key, unsigned long long numb
 }
 
 // totals gets the sum of the costs below `cap`, then how many are not. NaN counts in neither.
-extern "C" __global__ void clip_cost(const double* distances, const double* weights, long long n_rows,
-                                     double cap, double* totals) {
+extern "C" __global__ void clip_cost(const double* distances, const double* weights,
+                                     long long n_rows, double cap, double* totals) {
   double below = 0, n_capped = 0;
   for (long long row = first_of_block() + threadIdx.x; row < n_rows; row += grid_threads()) {
     const double cost = (weights ? weights[row] : 1.0) * distances[row];
@@ -28,10 +28,10 @@ extern "C" __global__ void clip_cost(const double* distances, const double* weig
 
 // Appends the drawn rows to `winners` and `chances`, in any order, and accumulates the fringe.
 extern "C" __global__ void __launch_bounds__(TILE)
-draw(const Row* rows, long long n_rows, const double* packed, const double* weights, const int* labels,
-     const double* distances, double per_cost, const double* per_weight, unsigned long long key,
-     long long first_row, long long isolate_all, long long* winners, double* chances,
-     double* packed_totals) {
+    draw(const Row* rows, long long n_rows, const double* packed, const double* weights,
+         const int* labels, const double* distances, double per_cost, const double* per_weight,
+         unsigned long long key, long long first_row, long long isolate_all, long long* winners,
+         double* chances, double* packed_totals) {
   __shared__ Chains chains;
   const Table table(packed);
   const Totals totals(packed_totals, table);
@@ -58,8 +58,9 @@ draw(const Row* rows, long long n_rows, const double* packed, const double* weig
 
 // Packs the winners for one copy to the host: all positions, then chances, then labels (in 8 bytes
 // each, to keep the rest aligned), then rows. A thread takes one value of a row.
-extern "C" __global__ void gather(const Row* rows, long long d, const int* labels, const long long* winners,
-                                  const double* chances, long long count, long long* parcel) {
+extern "C" __global__ void gather(const Row* rows, long long d, const int* labels,
+                                  const long long* winners, const double* chances, long long count,
+                                  long long* parcel) {
   Row* values = (Row*)(parcel + 3 * count);
   for (long long at = first_of_block() + threadIdx.x; at < count * d; at += grid_threads()) {
     values[at] = rows[winners[at / d] * d + at % d];

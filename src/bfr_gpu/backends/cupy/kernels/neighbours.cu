@@ -5,8 +5,8 @@ constexpr int QUERIES = 8;
 
 // A thread takes one point and QUERIES queries. points is (d, n_points), queries (n_queries, d).
 extern "C" __global__ void tabulate(const float* __restrict__ queries, long long n_queries,
-                                    const float* __restrict__ points, long long n_points, long long d,
-                                    float* table) {
+                                    const float* __restrict__ points, long long n_points,
+                                    long long d, float* table) {
   const long long items = (n_queries + QUERIES - 1) / QUERIES * n_points;
   for (long long item = first_of_block() + threadIdx.x; item < items; item += grid_threads()) {
     const long long first = item / n_points * QUERIES, point = item % n_points;
@@ -29,7 +29,8 @@ extern "C" __global__ void tabulate(const float* __restrict__ queries, long long
 // A distance's bits above its point's number, so that keys are distinct and sort as wanted.
 typedef unsigned long long Key;
 
-__device__ inline Key least_key(const float* distances, long long start, long long stop, int step, Key from) {
+__device__ inline Key least_key(const float* distances, long long start, long long stop, int step,
+                                Key from) {
   Key least = ~0ULL;
   for (long long point = start; point < stop; point += step) {
     const Key key = (Key)__float_as_uint(distances[point]) << 32 | point;
@@ -45,8 +46,8 @@ __device__ inline Key warp_min(Key key) {
 
 // A warp takes one query. Each lane keeps the least key left in its stripe of the points, so taking
 // one costs a new search of that stripe only, which the whole warp shares.
-extern "C" __global__ void select_nearest(const float* table, long long n_queries, long long n_points,
-                                          long long count, Key* nearest) {
+extern "C" __global__ void select_nearest(const float* table, long long n_queries,
+                                          long long n_points, long long count, Key* nearest) {
   const int lane = threadIdx.x % WARP;
   for (long long query = (first_of_block() + threadIdx.x) / WARP; query < n_queries;
        query += grid_threads() / WARP) {
@@ -55,7 +56,8 @@ extern "C" __global__ void select_nearest(const float* table, long long n_querie
     for (long long rank = 0; rank < count; ++rank) {
       const Key taken = warp_min(own);
       const int stripe = taken % WARP;
-      const Key next = warp_min(least_key(distances, stripe + lane * WARP, n_points, WARP * WARP, taken + 1));
+      const Key next =
+          warp_min(least_key(distances, stripe + lane * WARP, n_points, WARP * WARP, taken + 1));
       if (lane == stripe) {
         nearest[query * count + rank] = taken;
         own = next;

@@ -18,6 +18,7 @@ extern "C" __global__ void normalise(const Row* rows, long long n_rows, long lon
       squares += value * value;
     }
     const double shrink = 1 / fmax(sqrt(team_sum(squares, team)), 1.0);
-    for (long long at = start; at < stop; at += team) units[at] = (UNIT)((double)rows[at] / peak * shrink);
+    for (long long at = start; at < stop; at += team)
+      units[at] = (UNIT)((double)rows[at] / peak * shrink);
   }
 }

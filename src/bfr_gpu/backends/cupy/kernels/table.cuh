@@ -20,8 +20,12 @@ struct Table {
   const double *centres_t, *precision_t;  // (d, k), for threads that share a row
 
   __device__ explicit Table(const double* packed)
-      : k((int)packed[0]), d((int)packed[1]), has_precision(packed[2] != 0),
-        by_precision(packed[3] != 0), cutoff(packed[4]), unit(packed[5]) {
+      : k((int)packed[0]),
+        d((int)packed[1]),
+        has_precision(packed[2] != 0),
+        by_precision(packed[3] != 0),
+        cutoff(packed[4]),
+        unit(packed[5]) {
     metric = packed + 6;
     bias = metric + d;
     origin = bias + k;
@@ -75,17 +79,22 @@ struct Table {
 struct Totals {
   double *cost, *peak_cost, *n_invalid;
   unsigned long long* listed;  // the length of a list of rows that a kernel appends to
-  double *weight;              // (2, k): accepted, then rejected
+  double* weight;              // (2, k): accepted, then rejected
   double *first, *second;      // (k, d), present only if moments are asked for
 
   __device__ Totals(double* packed, const Table& table)
-      : cost(packed), peak_cost(packed + 1), n_invalid(packed + 2),
-        listed((unsigned long long*)(packed + 3)), weight(packed + 4),
-        first(weight + 2LL * table.k), second(first + table.cells()) {}
+      : cost(packed),
+        peak_cost(packed + 1),
+        n_invalid(packed + 2),
+        listed((unsigned long long*)(packed + 3)),
+        weight(packed + 4),
+        first(weight + 2LL * table.k),
+        second(first + table.cells()) {}
 
   // Doubles that are not negative sort as their bits do.
   __device__ void raise_peak(double value) const {
-    if (value > 0) atomicMax((unsigned long long*)peak_cost, (unsigned long long)__double_as_longlong(value));
+    if (value > 0)
+      atomicMax((unsigned long long*)peak_cost, (unsigned long long)__double_as_longlong(value));
   }
 
   __device__ void add_moments(long long cell, double to_first, double to_second) const {

@@ -48,8 +48,8 @@ __device__ inline float value_at(const Row* row, const Table& table, int column)
 }
 
 // Writes this lane's share of the warp's rows to `features`, and their squares to `norms`.
-__device__ inline void pack_rows(float4* features, float (&norms)[4], const Row* rows, long long first,
-                                 long long n_rows, const Table& table, int steps) {
+__device__ inline void pack_rows(float4* features, float (&norms)[4], const Row* rows,
+                                 long long first, long long n_rows, const Table& table, int steps) {
   const int lane = threadIdx.x % WARP;
   for (int step = 0; step < steps; ++step) {
     const int column = step * STEP_COLUMNS + lane % 4;
@@ -67,14 +67,16 @@ __device__ inline void pack_rows(float4* features, float (&norms)[4], const Row*
   }
 }
 
-__device__ inline void rank_group(Ranking (&rankings)[4], const float4* features, const float4* terms,
-                                  const float* constants, int first_centre, int steps) {
+__device__ inline void rank_group(Ranking (&rankings)[4], const float4* features,
+                                  const float4* terms, const float* constants, int first_centre,
+                                  int steps) {
   const int lane = threadIdx.x % WARP, own_centre = first_centre + lane % 4 * 2;
   float top[2 * PAIRS][4], bottom[2 * PAIRS][4];
 #pragma unroll
   for (int tile = 0; tile < 2 * PAIRS; ++tile) {
 #pragma unroll
-    for (int e = 0; e < 4; ++e) top[tile][e] = bottom[tile][e] = constants[own_centre + 8 * tile + e % 2];
+    for (int e = 0; e < 4; ++e)
+      top[tile][e] = bottom[tile][e] = constants[own_centre + 8 * tile + e % 2];
   }
   for (long long step = 0; step < steps; ++step) {
     const float4 upper = features[2 * step * TILE], lower = features[(2 * step + 1) * TILE];
@@ -110,20 +112,22 @@ __device__ inline void merge_lanes(Ranking& ranking, float& norm) {
 
 // scratch is (blocks, steps, 2, TILE) of float4.
 extern "C" __global__ void __launch_bounds__(TILE)
-screen(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
-       const float4* __restrict__ terms, const float* __restrict__ constants, long long steps,
-       float4* scratch, int* picks, float* runners_up) {
+    screen(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
+           const float4* __restrict__ terms, const float* __restrict__ constants, long long steps,
+           float4* scratch, int* picks, float* runners_up) {
   const Table table(packed);
   const int lane = threadIdx.x % WARP;
   const float norm_factor = BY_PRECISION ? 0.0f : (float)(1 - 2 * product_error(steps));
   float4* features = scratch + first_of_block() * steps * 2 + threadIdx.x;
 
-  for (long long first = first_of_block() + threadIdx.x - lane; first < n_rows; first += grid_threads()) {
+  for (long long first = first_of_block() + threadIdx.x - lane; first < n_rows;
+       first += grid_threads()) {
     float norms[4] = {};
     Ranking rankings[4];
     pack_rows(features, norms, rows, first, n_rows, table, steps);
     for (int centre = 0; centre < table.k; centre += GROUP) {
-      rank_group(rankings, features, terms + centre / GROUP * steps * PAIRS * WARP, constants, centre, steps);
+      rank_group(rankings, features, terms + centre / GROUP * steps * PAIRS * WARP, constants,
+                 centre, steps);
     }
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
