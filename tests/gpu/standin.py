@@ -124,6 +124,15 @@ def _unwrap(value):
     return value._values if isinstance(value, ndarray) else value
 
 
+def _compute(function, *operands, **options):
+    """One of CuPy's own kernels. Running the stream up to it is a schedule that a GPU may take."""
+    operands = [_unwrap(operand) for operand in operands]
+    get_current_stream()._run()
+    _count(launches=1)
+    with np.errstate(all="ignore"):
+        return ndarray(function(*operands, **options))
+
+
 class _Allocation:
     def __init__(self, nbytes):
         _reserve(nbytes)
@@ -131,8 +140,6 @@ class _Allocation:
 
 
 class ndarray:
-    __array_ufunc__ = None
-
     def __init__(self, values, allocation=None):
         self._values, self._allocation = values, allocation or _Allocation(values.nbytes)
 
@@ -179,18 +186,23 @@ class ndarray:
     def reshape(self, *shape):
         return ndarray(self._values.reshape(*shape, copy=False), self._allocation)
 
-    def _compute(self, method, *operands):
-        operands = [_unwrap(operand) for operand in operands]
-        get_current_stream()._run()
-        _count(launches=1)
-        with np.errstate(all="ignore"):
-            return ndarray(getattr(self._values, method)(*operands))
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return _compute(ufunc, *inputs) if method == "__call__" and not options else NotImplemented
 
     def clip(self, min=None, max=None):
-        return self._compute("clip", min, max)
+        return _compute(np.clip, self, min, max)
 
     def astype(self, dtype):
-        return self._compute("astype", dtype)
+        return _compute(np.astype, self, dtype)
+
+    def min(self, *, axis, keepdims=False):
+        return _compute(np.min, self, axis=axis, keepdims=keepdims)
+
+    def sum(self, *, axis, keepdims=False):
+        return _compute(np.sum, self, axis=axis, keepdims=keepdims)
+
+    def tolist(self):
+        return self.get().tolist()
 
     def set(self, arr, stream=None):
         if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
@@ -215,7 +227,7 @@ class ndarray:
 
 
 def _operator(name):
-    return lambda self, *other: self._compute(name, *other)
+    return lambda self, *other: _compute(getattr(np.ndarray, name), self, *other)
 
 
 _ARITHMETIC = "add", "sub", "mul", "truediv", "pow", "and", "or"
@@ -239,7 +251,7 @@ def zeros(shape, dtype=float):
 
 def asarray(a, *, order=None):
     if isinstance(a, ndarray):
-        return a if order is None or a.flags.c_contiguous else a._compute("copy")
+        return a if order is None or a.flags.c_contiguous else _compute(np.ascontiguousarray, a)
     array = empty(np.shape(a), np.asarray(a).dtype)
     array.set(np.array(a))
     return array

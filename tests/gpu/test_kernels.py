@@ -82,11 +82,10 @@ def test_the_screen_settles_clear_rows_alone(tensor_cores, rule, offset, scale):
 
 @pytest.mark.parametrize("by_precision", [False, True])
 def test_the_screens_bound_holds_when_every_rounding_goes_one_way(tensor_cores, by_precision):
-    # TF32 rounds these values by nearly half a unit: up in the rows, down in the centres.
-    rng = np.random.default_rng(0)
-    rows = 0.5 + 2.0**-12 * (1 + rng.choice([-0.01, 0.01], (200, 1))) * np.ones(64)
+    # TF32 rounds these values by nearly half a unit: down, and in every other row up.
+    rows = 0.5 + 2.0**-12 * np.tile([[0.99], [1.01]], (100, 64))
     centres = np.zeros((260, 64))
-    centres[-1], centres[-5:-1] = 1, rows[:4] + rng.normal(0, 1e-9, (4, 64))
+    centres[-1], centres[-5:-1] = 1, rows[0]
     table = Table(centres, precision=np.ones_like(centres), by_precision=by_precision)
     job = job_for(tensor_cores, rows, table)
     variant = fast.variants(tensor_cores.device, rows.dtype, job.table)[0]
