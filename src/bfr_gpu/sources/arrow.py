@@ -1,6 +1,7 @@
 """Arrow record batches as blocks of numbers. Every tabular format ends up here."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from bfr_gpu.sources.batching import Block, Blocks
 from bfr_gpu.sources.columns import EMPTY, INDEX, Column, Layout
 from bfr_gpu.sources.options import spell
 
-_TILE_BYTES = 1 << 19  # transposed while it is in the processor's cache
+_TILE_BYTES = 1 << 19  # fits the processor's cache
 
 
 def describe(schema: pa.Schema, read: Callable[[str], Iterable[pa.Array]]) -> list[Column]:
@@ -98,26 +99,25 @@ def _to_block(batch: pa.RecordBatch, layout: Layout, shard: str, row: int) -> Bl
         for name, width in layout.widths.items()
     ]
     dtype = np.result_type(*{part.dtype for part in parts})
-    return Block(batch.num_rows, dtype, _interleaver(parts, layout.order, dtype), kept)
+    return Block(batch.num_rows, dtype, partial(_interleave, parts, layout.order), kept)
 
 
-def _interleaver(
-    parts: list[np.ndarray], order: list[int] | None, dtype: np.dtype
-) -> Callable[[np.ndarray, int], None]:
-    """A function that writes the rows of `parts` side by side."""
-    width = sum(part.shape[1] for part in parts)
-    step = max(_TILE_BYTES // (width * dtype.itemsize), 1024)
-
-    def fill(out: np.ndarray, first: int) -> None:
+def _interleave(
+    parts: list[np.ndarray], order: list[int] | None, out: np.ndarray, first: int
+) -> None:
+    """Write rows of `parts`, which are two-dimensional, side by side."""
+    parts = [part[first : first + len(out)] for part in parts]
+    if order is not None:
+        out[:] = np.concatenate(parts, axis=1)[:, order]
+    elif len(parts) < 8 or len(parts) != out.shape[1]:
+        step = max(1024, _TILE_BYTES // out.strides[0])
         for low in range(0, len(out), step):
-            tile = out[low : low + step]
-            slices = [part[first + low : first + low + len(tile)] for part in parts]
-            if order is None:
-                np.concatenate(slices, axis=1, out=tile)
-            else:
-                tile[:] = np.concatenate(slices, axis=1)[:, order]
-
-    return fill
+            np.concatenate([p[low : low + step] for p in parts], axis=1, out=out[low : low + step])
+    else:
+        # Transposing in one go is up to five times as fast. The padding keeps the columns
+        # from competing for the same cache sets.
+        columns = np.empty((len(parts), len(out) // 32 * 32 + 48), out.dtype).T[: len(out)]
+        out[:] = np.concatenate(parts, axis=1, out=columns)
 
 
 def _numbers(array: pa.Array) -> np.ndarray:

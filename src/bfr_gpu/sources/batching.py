@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,7 @@ class Block(NamedTuple):
         )
 
 
+_Item = TypeVar("_Item")
 Blocks = Generator[Block, None, None]
 Loads = Generator[Load, None, None]
 
@@ -42,7 +43,7 @@ def load_dtype(stored: np.dtype) -> np.dtype:
 
 
 class _Buffer:
-    """One load in the making. Its memory is reused, because fresh pages are slow."""
+    """One load in the making. Fresh pages are slow, so it is reused, and its type only widens."""
 
     def __init__(self, capacity: int, n_features: int) -> None:
         self._rows = np.empty((0, n_features))
@@ -51,7 +52,7 @@ class _Buffer:
         self.n_rows = 0
 
     def append(self, block: Block, first: int, count: int) -> None:
-        dtype = np.promote_types(self._rows.dtype, block.dtype) if self.n_rows else block.dtype
+        dtype = np.promote_types(self._rows.dtype, block.dtype) if self._rows.size else block.dtype
         if self._rows.shape != self._shape or self._rows.dtype != dtype:
             earlier = self._rows[: self.n_rows]
             self._rows = np.empty(self._shape, dtype)
@@ -102,20 +103,22 @@ def skip_rows(blocks: Iterable[Block], count: int) -> Blocks:
         count = max(0, count - block.n_rows)
 
 
-def read_ahead(loads: Loads, patience: float | None = None) -> Loads:
-    """Prepare each load in a thread while the caller works on the one before.
+def read_ahead(
+    items: Generator[_Item, None, None], patience: float | None = None
+) -> Generator[_Item, None, None]:
+    """Prepare each item in a thread while the caller works on the one before.
 
-    `loads` must alternate between two buffers. Closing waits `patience` seconds for the thread,
-    which is a daemon so that a silent pipe cannot keep the process alive.
+    Closing waits `patience` seconds for the thread, which is a daemon so that a silent pipe
+    cannot keep the process alive.
     """
     requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def serve() -> None:
         try:
-            with closing(loads):
+            with closing(items):
                 while requests.get():
-                    replies.put(next(loads, None))
+                    replies.put(next(items, None))
         except BaseException as error:
             replies.put(error)
 

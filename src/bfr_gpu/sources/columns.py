@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import NamedTuple
@@ -55,6 +55,9 @@ class Layout:
     kept: pa.Schema
     left_out: Sequence[tuple[str, str]]
 
+    def without_kept(self) -> "Layout":
+        return replace(self, kept=pa.schema([]))
+
     @cached_property
     def needed(self) -> list[str]:
         return list(dict.fromkeys([*self.widths, *self.kept.names]))
@@ -92,6 +95,8 @@ def choose_layout(
         for name, column in available.items()
         if name not in widths and name not in keep
     ]
+    if not features and headers[0][1].n_rows == 0:
+        raise ValueError(f"{headers[0][0]} has no rows.")
     if not features:
         found = _some(f"{name!r} ({reason})" for name, reason in left_out) or "none"
         raise ValueError(f"{headers[0][0]} has no numeric columns to use. Left out: {found}.")

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.options import FormatOptions
 from bfr_gpu.sources.paths import STDIN, given_paths, is_paths, is_pipe, is_url
 from bfr_gpu.sources.shards import Shard
@@ -172,7 +173,7 @@ class FileShard(Shard):
     def inspect(self) -> None:
         """Set `header`, reading as little as possible."""
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, layout: Layout) -> str:
         return self.file.fingerprint()
 
     @contextmanager

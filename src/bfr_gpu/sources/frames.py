@@ -2,14 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
-from bfr_gpu.sources.batching import Blocks
-from bfr_gpu.sources.columns import INDEX, Column, Header, Layout, choose_layout
+from bfr_gpu.sources.batching import Blocks, load_dtype
+from bfr_gpu.sources.columns import INDEX, Column, Header, Layout
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.shards import MIB, Shard
 
@@ -22,10 +23,8 @@ class FrameShard(Shard):
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         return 5 * block_bytes + 8 * MIB
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, layout: Layout) -> str:
         digest = hashlib.sha256()
-        numeric = [c.name for c in self.header.columns if c.reason is None]
-        layout = choose_layout([(self.name, self.header)], numeric, (), ())
         for block in self.blocks(layout, 0, MIB):
             rows = np.empty((block.n_rows, len(layout.features)))
             block.fill(rows, 0)
@@ -50,56 +49,59 @@ class PandasShard(FrameShard):
     def __init__(self, frame: Any) -> None:
         named = all(isinstance(label, str) for label in frame.columns)
         names = list(frame.columns) if named else [str(i) for i in range(frame.shape[1])]
-        series = [values for _, values in frame.items()]
-        columns = [_describe_series(*pair) for pair in zip(names, series, strict=True)]
-        self._series = dict(zip(names, series, strict=True))
+        values = [_values(series) for _, series in frame.items()]
+        columns = [_describe_values(*pair) for pair in zip(names, values, strict=True)]
+        self._values = dict(zip(names, values, strict=True))
         for name in frame.index.names:
-            if named and isinstance(name, str) and name not in self._series:
-                self._series[name] = frame.index.get_level_values(name).to_series()
-                column = _describe_series(name, self._series[name])
+            if named and isinstance(name, str) and name not in self._values:
+                self._values[name] = _values(frame.index.get_level_values(name))
+                column = _describe_values(name, self._values[name])
                 columns.append(column._replace(reason=column.reason or INDEX))
         self.header = Header(columns, named, len(frame))
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         step = rows_per_block(layout, block_bytes)
-        return to_blocks(self._batches(layout.needed, start, step), layout, self.name, start, step)
+        return to_blocks(self._batches(layout, start, step), layout, self.name, start, step)
 
-    def _batches(self, names: list[str], start: int, step: int) -> Iterator[pa.RecordBatch]:
+    def _batches(self, layout: Layout, start: int, step: int) -> Iterator[pa.RecordBatch]:
         for low in range(start, self.header.n_rows or 0, step):
             arrays = {}
-            for name in names:
+            for name in layout.needed:
                 try:
-                    arrays[name] = _to_arrow(self._series[name].iloc[low : low + step])
+                    arrays[name] = _to_arrow(self._values[name][low : low + step])
                 except pa.ArrowException as error:
-                    raise _mixed_column(name, error) from None
+                    raise ValueError(
+                        f"Column {name!r} mixes types ({error.args[0]}). Convert it, or leave it "
+                        f"out with {spell('exclude', name)}."
+                    ) from None
             yield from pa.table(arrays).to_batches()
 
 
-def _to_arrow(series: Any) -> pa.Array:
-    return pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+def _values(series: Any) -> Any:
+    """What a series or an index holds, in the form that is quickest to slice."""
+    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufcO"
+    return series.to_numpy() if is_plain else series.array
 
 
-def _mixed_column(name: str, error: Exception) -> ValueError:
-    return ValueError(
-        f"Column {name!r} mixes types ({error.args[0]}). Convert it, or leave it out with "
-        f"{spell('exclude', name)}."
-    )
+def _to_arrow(values: Any) -> pa.ChunkedArray:
+    if hasattr(values, "to_dense"):
+        values = values.to_dense()
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        values = values.astype(load_dtype(values.dtype), copy=False)
+    array = pa.array(values, from_pandas=True)
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
-def _describe_series(name: str, series: Any) -> Column:
-    if series.dtype.kind == "c":
+def _describe_values(name: str, values: Any) -> Column:
+    if values.dtype.kind == "c":
         return Column(name, pa.null(), "complex numbers")
-    head = series.dropna().iloc[:_TYPED_ROWS] if series.dtype == object else series.iloc[:1]
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        present = (value for value in values if value is not None and value is not np.nan)
+        values = np.fromiter(islice(present, _TYPED_ROWS), object)
     try:
-        table = pa.table({name: _to_arrow(head)})
+        head = _to_arrow(values[:_TYPED_ROWS])
     except pa.ArrowException:
         # Numbers with an odd cell stay a feature, so that reading them reports the cell.
-        mostly_numbers = sum(isinstance(value, int | float) for value in head) > len(head) / 2
-        return Column(name, pa.string(), None if mostly_numbers else "mixed types")
-    is_object = series.dtype == object
-    return describe(table.schema, lambda _: table[0].chunks if is_object else _parts(series))[0]
-
-
-def _parts(series: Any) -> Iterator[pa.Array]:
-    for low in range(0, len(series), _TYPED_ROWS):
-        yield from pa.chunked_array(_to_arrow(series.iloc[low : low + _TYPED_ROWS])).chunks
+        numbers = [isinstance(value, int | float) for value in values[:_TYPED_ROWS]]
+        return Column(name, pa.string(), None if np.mean(numbers) > 0.5 else "mixed types")
+    return describe(pa.schema({name: head.type}), lambda _: _to_arrow(values).chunks)[0]

@@ -101,7 +101,7 @@ def hash_rows(matrix: Any) -> str:
     spacing = 1 + matrix.shape[0] * row_bytes(matrix) // _HASHED_BYTES
     for low in range(0, matrix.shape[0], step * spacing):
         rows = matrix[low : low + step]
-        digest.update(_dense(rows).tobytes())
+        digest.update(_dense(rows).astype(load_dtype(rows.dtype), copy=False).tobytes())
         release_pages(matrix)
     return digest.hexdigest()
 
@@ -126,7 +126,7 @@ class MatrixShard(Shard):
         else:
             yield from sliced_blocks(matrix, layout, start, block_bytes)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, layout: Layout) -> str:
         return f"{self._matrix.shape} {self._matrix.dtype}, hash {hash_rows(self._matrix)}"
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:

@@ -112,5 +112,5 @@ class StreamShard(Shard):
             yield from shard.blocks(layout, 0, block_bytes)
             row += shard.header.n_rows or 0
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, layout: Layout) -> str:
         return "an iterator"

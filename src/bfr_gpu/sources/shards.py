@@ -4,10 +4,8 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from bfr_gpu.sources.base import Source
 from bfr_gpu.sources.batching import Blocks, Loads, read_ahead, rebatch, skip_rows
@@ -35,7 +33,7 @@ class Shard(ABC):
         """
 
     @abstractmethod
-    def fingerprint(self) -> str:
+    def fingerprint(self, layout: Layout) -> str:
         """Changes when the content does, as far as can be told cheaply."""
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
@@ -60,7 +58,6 @@ class ShardedSource(Source):
         notes: Sequence[str] = (),
         settings: str = "",
     ) -> None:
-        self._all_shards = shards
         # Writers give an empty shard any schema, or none.
         self._shards = [shard for shard in shards if shard.header.n_rows != 0] or [
             max(shards, key=lambda shard: len(shard.header.columns))
@@ -97,7 +94,7 @@ class ShardedSource(Source):
         return selected
 
     def loads(self, batch_size: int, start: int = 0, *, kept: bool = False) -> Loads:
-        layout = self._layout if kept else replace(self._layout, kept=pa.schema([]))
+        layout = self._layout if kept else self._layout.without_kept()
         blocks = self._blocks(layout, start, self._block_bytes(batch_size))
         capacity = self._capacity(batch_size)
         if self._n_buffers(batch_size) == 1:
@@ -141,8 +138,9 @@ class ShardedSource(Source):
 
     def fingerprint(self) -> dict[str, str]:
         facts = {"columns": ", ".join(self._names), "reading options": self._settings}
-        for i, shard in enumerate(self._all_shards):
-            facts[f"input {i}"] = shard.fingerprint()
+        layout = self._layout.without_kept()
+        for i, shard in enumerate(self._shards):
+            facts[f"input {i}"] = shard.fingerprint(layout)
         return facts
 
     def reader_bytes(self, batch_size: int) -> int:
@@ -164,4 +162,4 @@ class ShardedSource(Source):
         return 1 if one_load or not self._shards[0].reads_ahead else 2
 
     def _block_bytes(self, batch_size: int) -> int:
-        return min(max(batch_size * self.n_features, MIB // 4), 8 * MIB)
+        return min(max(batch_size * self.n_features, MIB // 2), 8 * MIB)

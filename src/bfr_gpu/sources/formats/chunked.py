@@ -7,10 +7,12 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from bfr_gpu.sources.batching import Blocks, load_dtype
+import numpy as np
+
+from bfr_gpu.sources.batching import Block, Blocks, load_dtype
 from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.files import FileShard
-from bfr_gpu.sources.matrices import matrix_header, row_bytes, slice_rows, sliced_blocks
+from bfr_gpu.sources.matrices import matrix_header, row_bytes, slice_rows, sliced_blocks, takes_all
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.paths import is_url
 from bfr_gpu.sources.shards import MIB
@@ -48,10 +50,13 @@ class ChunkedShard(FileShard):
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         with self._open() as arrays:
-            yield from sliced_blocks(arrays[self._dataset], layout, start, block_bytes)
+            yield from self._blocks(arrays[self._dataset], layout, start, block_bytes)
+
+    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
+        return sliced_blocks(array, layout, start, block_bytes)
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
-        return 24 * MIB + 7 * max(block_bytes, self._chunk_bytes)
+        return 28 * MIB + 8 * max(block_bytes, self._chunk_bytes)
 
     def _library(self, module: str, extra: str) -> Any:
         try:
@@ -63,6 +68,21 @@ class ChunkedShard(FileShard):
 
 
 class Hdf5Shard(ChunkedShard):
+    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
+        is_plain = array.ndim == 2 and not array.chunks and array.dtype == load_dtype(array.dtype)
+        if not (is_plain and takes_all(layout, array.shape[1])):
+            yield from sliced_blocks(array, layout, start, block_bytes)
+            return
+
+        def fill(out: np.ndarray, first: int) -> None:
+            with self.reading():
+                if out.dtype == array.dtype:
+                    array.read_direct(out, np.s_[first : first + len(out)])
+                else:
+                    out[:] = array[first : first + len(out)]
+
+        yield Block(len(array), array.dtype, fill).after(start)
+
     @contextmanager
     def _open(self) -> Iterator[dict[str, Any]]:
         h5py = self._library("h5py", "hdf5")

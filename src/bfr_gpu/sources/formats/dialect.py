@@ -47,10 +47,10 @@ def find_dialect(lines: list[str], is_whole: bool, options: FormatOptions, name:
     start = 0 if options.skip_rows is not None else _count_titles(rows, width)
     titles, table = rows[:start], rows[start:]
     names, notes = _find_names(titles, table, width, delimiter, missing, options, name)
-    if names is None or (titles and names.line == titles[-1].line):
-        titles = titles if names is None else titles[:-1]
-    else:
-        table = table[1:]
+    if names is not None:
+        titles, table = (
+            [row for row in part if row.line != names.line] for part in (titles, table)
+        )
     notes += _note_titles(titles, names is not None, delimiter, lines, name)
 
     body = [row.cells for row in table if len(row.cells) == width]
@@ -139,7 +139,7 @@ def _find_names(
         if first == "#" and delimiter == WHITESPACE:  # as numpy.savetxt writes its header
             cells = rest
         is_near = len(cells) == width or (len(cells) > 1 and abs(len(cells) - width) == 1)
-        if is_near and not any(map(looks_numeric, cells)):
+        if is_near and 2 * sum(map(bool, cells)) > width and not any(map(looks_numeric, cells)):
             return _Row(line, cells), []
     if options.header or (is_header and not any(map(looks_numeric, table[0].cells))):
         return table[0], []
@@ -190,7 +190,7 @@ def _note_titles(
     """Say what is skipped, and refuse to skip what may belong to the table."""
     for line, cells in titles:
         is_data = not has_names and any(map(looks_numeric, cells))
-        is_names = not has_names and len(cells) > 1 and delimiter != WHITESPACE
+        is_names = not has_names and sum(map(bool, cells)) > 1 and delimiter != WHITESPACE
         if (is_data or is_names or _is_numeric(cells[:1])) and not cells[0].startswith("#"):
             raise ValueError(
                 f"{name}: line {line + 1}, {_quote(lines[line])}, has {len(cells)} cells, unlike "

@@ -53,6 +53,8 @@ class ArrowFileShard(FileShard):
 
     def _batches(self, source: Any, names: list[str], start: int) -> Iterator[pa.RecordBatch]:
         fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
+        if not self._batch_bytes:
+            fields = []  # All, which costs nothing here, whereas Arrow copies a choice of them.
         reader, counter = (
             pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
             for included in (fields, fields[:1])

@@ -78,6 +78,8 @@ def _remedy_for_marks(cell: str) -> str:
 
 def remedy(cell: str, column: str) -> str:
     """What to do about a cell that is not a number under the file's marks."""
+    if _is_ambiguous(cell):
+        return _remedy_for_marks(cell)
     if looks_numeric(cell):
         return f"Say how the file spells numbers with {spell('decimal')} and {spell('thousands')}."
     return (

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pyarrow.parquet as pq
 
 from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
-from bfr_gpu.sources.batching import Blocks, skip_rows
+from bfr_gpu.sources.batching import Blocks, read_ahead, skip_rows
 from bfr_gpu.sources.columns import Header, Layout
 from bfr_gpu.sources.files import FileShard
 from bfr_gpu.sources.shards import MIB
@@ -35,7 +35,10 @@ class ParquetShard(FileShard):
             self._footer_bytes = file.metadata.serialized_size
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
-        step = rows_per_block(layout, block_bytes)
+        # The next block is decoded while this one is turned into rows.
+        return read_ahead(self._decode(layout, start, rows_per_block(layout, block_bytes)))
+
+    def _decode(self, layout: Layout, start: int, step: int) -> Blocks:
         with self._open() as file:
             row = 0
             for group in range(file.num_row_groups):
@@ -48,7 +51,7 @@ class ParquetShard(FileShard):
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         pages = sum(self._page_bytes[name] for name in layout.needed)
-        return 24 * MIB + 8 * block_bytes + pages + 12 * self._footer_bytes
+        return 36 * MIB + 8 * block_bytes + pages + 12 * self._footer_bytes
 
 
 def _page_bytes(metadata: pq.FileMetaData) -> Counter[str]:
@@ -59,10 +62,11 @@ def _page_bytes(metadata: pq.FileMetaData) -> Counter[str]:
         return sizes
     group = max(groups, key=lambda group: group.total_byte_size)
     # The footer gives no page sizes, so these are the writers' own limits.
-    page = 100 * MIB if (metadata.created_by or "").startswith("DuckDB") else MIB
+    is_duckdb = (metadata.created_by or "").startswith("DuckDB")
+    page, slack = (100 * MIB, 1.5) if is_duckdb else (MIB, 1.125)
     for chunk in map(group.column, range(group.num_columns)):
-        held = 3 * min(chunk.total_uncompressed_size, page) + 2 * _READ_BUFFER
+        held = min(chunk.total_compressed_size, page) + min(chunk.total_uncompressed_size, page)
         if chunk.has_dictionary_page:
-            held += 3 * min(chunk.total_uncompressed_size, MIB)
-        sizes[re.sub(r"\.list\.\w+$", "", chunk.path_in_schema)] += held
+            held += min(chunk.total_uncompressed_size, MIB)
+        sizes[re.sub(r"\.list\.\w+$", "", chunk.path_in_schema)] += int(held * slack) + _READ_BUFFER
     return sizes

@@ -30,6 +30,7 @@ from bfr_gpu.sources.shards import MIB
 _SAMPLE_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 20  # at least
 _LONGEST_CELL = 4 * MIB
+_ENDS_IN_TOTALS = re.compile(rb'[\r\n]"?(grand )?(totals?|sum)\b[^\r\n]*\s*$', re.IGNORECASE)
 
 
 def _unzip(stream: BinaryIO) -> Any:
@@ -104,25 +105,31 @@ class TextShard(FileShard):
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         if self.header.n_rows == 0:
             return
-        row = 0
+        row, tail, bare = 0, b"", layout.without_kept()
         with self._open(self._dialect.first_line, last=True) as text:
             while piece := self._read_rows(text, self._piece_bytes(block_bytes), row):
                 features, kept = self._parse(piece, layout, row)
-                bare = replace(layout, kept=pa.schema([]))
                 first = row
                 for block in to_blocks(features.to_batches(), bare, self.name, row, len(piece)):
                     yield block._replace(
                         kept=None if kept is None else kept.slice(row - first, block.n_rows)
                     )
                     row += block.n_rows
+                tail = piece[-4 * self._line_bytes - 256 :]
+        if _ENDS_IN_TOTALS.search(tail):
+            self._note(f"The last row of {self.name} looks like totals, but is read as data.")
+
+    def _note(self, note: str) -> None:
+        if note not in self.header.notes:
+            self.header = replace(self.header, notes=[*self.header.notes, note])
 
     def _piece_bytes(self, block_bytes: int) -> int:
-        return max(block_bytes // 2, 16 * self._line_bytes)
+        return max(min(block_bytes // 2, 2 * MIB), 16 * self._line_bytes)
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         piece = self._piece_bytes(block_bytes)
         cells = piece * len(self._names) // self._line_bytes
-        return 24 * MIB + 10 * piece + 32 * cells
+        return 48 * MIB + 10 * piece + 40 * cells
 
     def _read_rows(self, text: TextIO, size: int, row: int) -> bytes:
         """About `size` bytes of whole rows, as UTF-8 with one delimiter between cells."""
@@ -203,9 +210,7 @@ class TextShard(FileShard):
         padded = b"\n%b\n" % piece
         if not re.search(empty, padded):
             return piece
-        note = f"Rows of {self.name} whose cells are all empty are dropped, and get no label."
-        if note not in self.header.notes:
-            self.header = replace(self.header, notes=[*self.header.notes, note])
+        self._note(f"Rows of {self.name} whose cells are all empty are dropped, and get no label.")
         quoted = rb'((?<=[\r\n%b])(?:"[^"]*")+)' % delimiter
         return re.sub(quoted + b"|" + empty, rb"\1", padded)
 
