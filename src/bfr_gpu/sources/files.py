@@ -60,10 +60,6 @@ class File:
             return not fs.isfile(path)
         return os.path.isdir(self.path)
 
-    def size(self) -> int:
-        with self.open() as stream:
-            return stream.seek(0, os.SEEK_END)
-
     def fingerprint(self) -> str:
         if is_url(self.path):
             fs, path = self._remote()

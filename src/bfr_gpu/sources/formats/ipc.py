@@ -28,11 +28,10 @@ class ArrowFileShard(FileShard):
         # Unlike the reader, this counts rows without decompressing them.
         self.header = Header(columns, n_rows=IpcFileFormat().make_fragment(source).count_rows())
         allocated = pa.total_allocated_bytes()
-        first = reader.get_batch(0) if batches else None
-        is_copied = first is not None and (
-            is_url(self.file.path) or pa.total_allocated_bytes() - allocated > first.nbytes // 2
-        )
-        self._batch_bytes = first.nbytes if first is not None and is_copied else 0
+        first = reader.get_batch(0) if batches else pa.record_batch({})
+        self._batch_bytes = first.nbytes
+        is_compressed = pa.total_allocated_bytes() - allocated > first.nbytes // 2
+        self._is_copied = is_compressed or is_url(self.file.path)
 
     def _map(self) -> tuple[Any, mmap.mmap | None]:
         """Both close when the last batch that points into them goes."""
@@ -53,7 +52,7 @@ class ArrowFileShard(FileShard):
 
     def _batches(self, source: Any, names: list[str], start: int) -> Iterator[pa.RecordBatch]:
         fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
-        if not self._batch_bytes:
+        if not self._is_copied:
             fields = []  # All, which costs nothing here, whereas Arrow copies a choice of them.
         reader, counter = (
             pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
@@ -68,8 +67,8 @@ class ArrowFileShard(FileShard):
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         # The kernel maps up to a huge page around each column's slice.
-        mapped = min(4 * MIB * len(layout.needed), self.file.size())
-        return 16 * MIB + 3 * block_bytes + mapped + 3 * self._batch_bytes
+        mapped = min(4 * MIB * len(layout.needed), self._batch_bytes + 4 * MIB)
+        return 32 * MIB + 3 * block_bytes + mapped + 3 * self._batch_bytes * self._is_copied
 
 
 class OldFeatherShard(ArrowFileShard):
@@ -78,7 +77,7 @@ class OldFeatherShard(ArrowFileShard):
     def inspect(self) -> None:
         table = self._table(self._map()[0])
         self.header = Header(describe(table.schema, lambda _: ()), n_rows=table.num_rows)
-        self._batch_bytes = table.nbytes if is_url(self.file.path) else 0
+        self._batch_bytes, self._is_copied = table.nbytes, is_url(self.file.path)
 
     def _table(self, source: Any) -> pa.Table:
         from pyarrow import feather
@@ -106,4 +105,4 @@ class ArrowStreamShard(FileShard):
             yield from to_blocks(batches, layout, self.name, 0, rows_per_block(layout, block_bytes))
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
-        return 16 * MIB + 3 * block_bytes + 4 * self._batch_bytes
+        return 32 * MIB + 3 * block_bytes + 4 * self._batch_bytes
