@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from bfr_gpu.cli import options
 from bfr_gpu.cli.terminal import remark, show, show_json
-from bfr_gpu.insights.overview import sets_grid
 from bfr_gpu.insights.text import Grid
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ def demo(
 
     from bfr_gpu import BFR
     from bfr_gpu.cli.results import fit_facts
+    from bfr_gpu.insights.overview import sets_grid
 
     pixels, digits = load_digits(return_X_y=True)
     if not quiet:

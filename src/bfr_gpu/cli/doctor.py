@@ -21,10 +21,10 @@ _EXTRAS = {
 
 def doctor(as_json: options.Json = False) -> None:
     """Say which back end works, why the others do not, and which extras are there."""
-    from bfr_gpu.backends import BACKENDS, get_backend, why_unavailable
+    from bfr_gpu.backends import BACKENDS, why_unavailable
 
     problems = {name: why_unavailable(name) for name in BACKENDS}
-    chosen = get_backend("auto").name
+    chosen = next(name for name, why in problems.items() if why is None)
     extras = {name: all(map(find_spec, modules)) for name, (modules, _) in _EXTRAS.items()}
     if as_json:
         backends = {name: {"works": not why, "problem": why} for name, why in problems.items()}

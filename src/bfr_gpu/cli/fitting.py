@@ -25,24 +25,26 @@ def fit(
 ) -> None:
     """Cluster data in one pass, and label it in a second."""
     from bfr_gpu.cli import files, jobs, results
-    from bfr_gpu.cli.gaps import Gaps
+    from bfr_gpu.insights.overview import Gaps
     from bfr_gpu.sources import spool_stdin
 
     parameters = given(clustering) | given(closeness) | given(running) | {"verbose": not quiet}
-    jobs.check_job(job, parameters)
+    jobs.check_job(job, parameters, data, labels)
     inputs = files.data_files(data, reading)
     files.check_outputs(inputs, keep, model=model_path, labels=labels, checkpoint=job.checkpoint)
     with (
         nullcontext(data) if labels is None else spool_stdin(data) as paths,
         files.opened(paths, reading, keep, quiet) as source,
     ):
-        model, failure = jobs.run_fit(job, parameters, source, labels)
-    results.note_gaps(Gaps.of_model(model), labelled=labels is not None and failure is None)
+        model, exact, failure = jobs.run_fit(job, parameters, source, labels)
+    labelled = labels is not None and failure is None
+    results.note_gaps(Gaps.of_model(model), labelled)
     try:
         if model_path is not None:
             files.save_model(model, model_path, without_rows)
     finally:
-        results.show_fit(model, as_json, backend=model.backend_, left_out=dict(source.left_out))
+        facts = {"backend": model.backend_, "left_out": dict(source.left_out)}
+        results.show_fit(model, as_json, exact=exact, **facts)
     if failure is not None:
         saved = f" and is saved in {model_path}; predict can write them" if model_path else ""
         failure.add_note(f"No labels were written, but the fit finished{saved}.")

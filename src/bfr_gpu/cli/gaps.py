@@ -2,13 +2,12 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from bfr_gpu.algorithm.stream import LARGEST_VALUE, unusable
-from bfr_gpu.insights.profile import column_names, title
-from bfr_gpu.insights.text import counted, listed
+from bfr_gpu.insights.overview import Gaps
+from bfr_gpu.insights.profile import column_names
 from bfr_gpu.sources import Load, Source
 
 _CELLS_AT_ONCE = 1 << 17  # few enough to stay in the cache for a second look
@@ -18,43 +17,21 @@ class MostRowsMissing(ValueError):
     """Nothing is written after this."""
 
 
-class Gaps(NamedTuple):
-    columns: Sequence[str]
-    n_rows: int
-    n_skipped: int
-    by_column: np.ndarray  # (d,)
-
-    @classmethod
-    def of_model(cls, model: Any) -> "Gaps":
-        columns = column_names(getattr(model, "feature_names_in_", None), model.n_features_in_)
-        skipped = model.n_samples_skipped_
-        return cls(columns, model.n_samples_seen_ + skipped, skipped, model.missing_by_column_)
-
-    def counts(self) -> dict[str, int]:
-        """The columns that have gaps, the worst first."""
-        order = np.argsort(-self.by_column, kind="stable")
-        return {self.columns[j]: int(self.by_column[j]) for j in order if self.by_column[j]}
-
-    def describe(self) -> str:
-        where = listed((f"{title(name)!r} ({n:,})" for name, n in self.counts().items()), 8)
-        rows = counted(self.n_rows, "row")
-        return f"{self.n_skipped:,} of {rows} for missing or infinite cells, in {where}"
-
-    def check(self, total: int) -> None:
-        """Refuse to go on if the rows skipped so far are most of `total`."""
-        if 2 * self.n_skipped > total:
-            read = f" Reading stopped there, of {total:,}." if self.n_rows < total else ""
-            raise MostRowsMissing(
-                f"Most rows would be dropped: {self.describe()}.{read} Fill those cells, or fit "
-                "with those columns left out by --exclude."
-            )
+def check_gaps(gaps: Gaps, total: int) -> None:
+    """Refuse to go on if the rows skipped so far are most of `total`."""
+    if 2 * gaps.n_skipped > total:
+        early = f" Reading stopped early: the input has {total:,} rows." * (gaps.n_rows < total)
+        raise MostRowsMissing(
+            f"Most rows would be dropped: {gaps.describe()}.{early} Fill those cells, or fit "
+            "with those columns left out by --exclude."
+        )
 
 
 class CheckedSource(Source):
     """A source whose first whole pass counts its gaps, and fails before it ends if need be."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._counted = source, False
+        self.unchecked, self._counted = source, False
         shared = ("n_features", "n_rows", "columns", "keep", "left_out", "notes", "paths")
         for name in (*shared, "rereadable"):
             setattr(self, name, getattr(source, name))
@@ -64,7 +41,7 @@ class CheckedSource(Source):
     def loads(
         self, batch_size: int, start: int = 0, *, kept: bool = False
     ) -> Generator[Load, None, None]:
-        loads = self._source.loads(batch_size, start, kept=kept)
+        loads = self.unchecked.loads(batch_size, start, kept=kept)
         return loads if self._counted or start else self._counting(loads)
 
     def _counting(self, loads: Generator[Load, None, None]) -> Generator[Load, None, None]:
@@ -74,22 +51,22 @@ class CheckedSource(Source):
                 gaps = _add(gaps, load.rows)
                 # Of an unknown number of rows, a bad start proves nothing.
                 if self.n_rows is not None:
-                    gaps.check(self.n_rows)
+                    check_gaps(gaps, self.n_rows)
                 yield load
-        gaps.check(gaps.n_rows)
+        check_gaps(gaps, gaps.n_rows)
         self.gaps, self._counted = gaps, True
 
     def select(self, columns: Sequence[str]) -> Source:
-        return CheckedSource(self._source.select(columns))
+        return CheckedSource(self.unchecked.select(columns))
 
     def locate(self, row: int, column: int) -> str:
-        return self._source.locate(row, column)
+        return self.unchecked.locate(row, column)
 
     def fingerprint(self) -> dict[str, str]:
-        return self._source.fingerprint()
+        return self.unchecked.fingerprint()
 
     def reader_bytes(self, batch_size: int) -> int:
-        return self._source.reader_bytes(batch_size)
+        return self.unchecked.reader_bytes(batch_size)
 
 
 def _add(gaps: Gaps, rows: np.ndarray) -> Gaps:

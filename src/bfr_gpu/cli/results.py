@@ -3,10 +3,9 @@
 from typing import Any
 
 from bfr_gpu import BFR
-from bfr_gpu.cli.gaps import Gaps
 from bfr_gpu.cli.terminal import note, show, show_json
-from bfr_gpu.insights.overview import dominant_column, set_sizes, sets_grid
-from bfr_gpu.insights.profile import names_of, title
+from bfr_gpu.insights.overview import Gaps, dominance_warning, set_sizes, sets_grid
+from bfr_gpu.insights.profile import names_of
 from bfr_gpu.insights.text import number
 
 
@@ -48,17 +47,15 @@ def error_line(model: BFR) -> str:
     return f"Sum of squared distances: {number(model.inertia_)}, in {units}."
 
 
-def show_fit(model: BFR, as_json: bool, **more: Any) -> None:
+def show_fit(model: BFR, as_json: bool, *, exact: bool = False, **more: Any) -> None:
     profile = model.profile()
-    if dominant := dominant_column(model, profile):
-        note(
-            f"{title(dominant[0])!r} holds {dominant[1]:.1%} of the variance, so it can drown out "
-            "the other columns. If their units differ, fit with --standardize."
-        )
+    if warning := dominance_warning(model, profile):
+        note(warning)
     if as_json:
-        show_json(fit_facts(model) | more)
+        show_json(fit_facts(model) | {"exact": exact} | more)
     else:
-        show(str(profile), sets_grid(model).text(), error_line(model))
+        caveat = "" if exact else " It and the clusters' sizes are estimates."
+        show(str(profile), sets_grid(model).text(), error_line(model) + caveat)
 
 
 def note_gaps(gaps: Gaps, labelled: bool = False) -> None:

@@ -13,7 +13,7 @@ _FLAGS = {
 _PHRASES = {
     r"n_samples=(\d+) should be >= n_clusters=(\d+)": r"Only \1 rows are usable, too few for -k \2",
     r'the back end "auto"': "--backend auto",
-    r"(?:,| or) None\b": "",
+    r",? or None(?=, not )": "",
     r" or an array of centres": "",
 }
 _TOKEN = re.compile(

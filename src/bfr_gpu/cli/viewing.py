@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from bfr_gpu.cli import options
 from bfr_gpu.cli.terminal import remark, show, show_json
-from bfr_gpu.insights.overview import sets_grid, sweep_grid, sweep_verdict
-from bfr_gpu.insights.text import counted, percent
 
 if TYPE_CHECKING:
     from bfr_gpu.algorithm.choose_k import Sweep
@@ -31,6 +29,7 @@ def inspect(
 ) -> None:
     """Show each cluster's size, mean and spread, and what sets it apart."""
     from bfr_gpu.cli import files, results
+    from bfr_gpu.insights.overview import sets_grid, sweep_grid, sweep_verdict
 
     model = files.load_model(model_in, backend=backend or "auto")
     profile, sweep = model.profile(), _sweep(model, with_sweep, max_clusters)
@@ -56,9 +55,10 @@ def report(
 ) -> None:
     """Write pictures and tables as one HTML page. Needs the plot extra."""
     from bfr_gpu.cli import files
-    from bfr_gpu.report import write_report
 
     files.check_outputs([model_in], out=out)
+    from bfr_gpu.report import write_report
+
     model = files.load_model(model_in, backend=backend or "auto")
     title = f"Clusters of {os.path.basename(model_in)}"
     write_report(model, out, title=title, sweep=_sweep(model, False, max_clusters) or with_sweep)
@@ -83,5 +83,4 @@ def _clusters(profile: "Profile") -> Iterator[str]:
 
 def _detail(profile: "Profile", cluster: int, most: int | None) -> str:
     table = profile.detail(cluster, most).text()
-    size = f"{counted(profile.sizes[cluster], 'row')} ({percent(profile.shares[cluster])})"
-    return f"Cluster {cluster}: {size}\n{table}"
+    return f"{profile.heading(cluster)}\n{table}"

@@ -7,6 +7,7 @@ from numbers import Integral
 import numpy as np
 import pyarrow as pa
 
+from bfr_gpu.algorithm.rules import Clusters
 from bfr_gpu.insights.profile import column_names
 from bfr_gpu.labelling import Labeller
 from bfr_gpu.reading import Batch
@@ -21,7 +22,7 @@ FINDINGS = pa.schema(
         "expected": pa.float64(),
     }
 )
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 16
 
 
 def strangest(labeller: Labeller, columns: Sequence[str] | None, n: int) -> pa.Table:
@@ -37,7 +38,7 @@ def strangest(labeller: Labeller, columns: Sequence[str] | None, n: int) -> pa.T
     with closing(labeller.reader.batches("Scoring", kept=True)) as batches:
         for batch in batches:
             best += _candidates(labeller, batch, names, n, bar)
-            if sum(map(len, best)) >= 2 * n or (bar < 0 and sum(map(len, best)) >= n):
+            if sum(map(len, best)) >= 2 * n:
                 best = [_highest(best, n)]
                 bar = best[0]["outlier_score"][-1].as_py()
     return _highest(best, n) if best else FINDINGS.empty_table()
@@ -52,27 +53,40 @@ def _highest(tables: list[pa.Table], n: int) -> pa.Table:
 def _candidates(
     labeller: Labeller, batch: Batch, names: pa.Array, n: int, bar: float
 ) -> list[pa.Table]:
-    """The load's best rows above `bar`. Only those leave the device, a few at a time."""
+    """The load's best rows above `bar`."""
     backend, found = labeller.backend, labeller.assign(batch, scored=True)
     scores = np.sqrt(backend.download(found.mahalanobis))
+    chosen = _top(scores, n, bar)
+    if not len(chosen):
+        return []
+    labels = backend.download(found.labels)[chosen]
+    labels = np.where(labels < 0, -2 - labels, labels)  # a rejected row still has a cluster
+    # Rows leave the device a short stretch at a time, and only where one is wanted.
+    cuts = np.flatnonzero(np.diff(chosen // (_CELLS_AT_ONCE // len(names) + 1))) + 1
+    blames = []
+    for at, own in zip(np.split(chosen, cuts), np.split(labels, cuts), strict=True):
+        rows = backend.download(batch.rows[int(at[0]) : int(at[-1]) + 1])[at - at[0]]
+        blames.append(_blame(rows.astype(np.float64), labeller.tables.model.clusters, own))
+    blamed, value, expected = map(np.concatenate, zip(*blames, strict=True))
+    fields = [batch.first_row + chosen, labels, scores[chosen], names.take(blamed), value, expected]
+    table = pa.table(fields, schema=FINDINGS)
+    return [table if batch.kept is None else _with_kept(table, batch.kept, chosen)]
+
+
+def _top(scores: np.ndarray, n: int, bar: float) -> np.ndarray:
+    """The positions of the `n` highest scores above `bar`, in rising order."""
     chosen = np.flatnonzero(scores > bar)  # a skipped row's NaN never passes
     if len(chosen) > n:
         chosen = chosen[scores[chosen] >= np.partition(scores[chosen], -n)[-n]]
-        chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:n]]
-    clusters, tables, step = labeller.tables.model.clusters, [], _CELLS_AT_ONCE // len(names) + 1
-    for start in range(0, len(chosen), step):
-        at = chosen[start : start + step]
-        index = backend.upload(at)
-        rows = backend.download(batch.rows[index]).astype(np.float64)
-        labels = backend.download(found.labels[index])
-        labels = np.where(labels < 0, -2 - labels, labels)  # a rejected row still has a cluster
-        apart = np.abs(rows - clusters.centres[labels]) / np.sqrt(clusters.variances[labels])
-        blamed = apart.argmax(axis=1)
-        value, expected = rows[np.arange(len(at)), blamed], clusters.centres[labels, blamed]
-        fields = [batch.first_row + at, labels, scores[at], names.take(blamed), value, expected]
-        table = pa.table(fields, schema=FINDINGS)
-        tables.append(table if batch.kept is None else _with_kept(table, batch.kept, at))
-    return tables
+        chosen = np.sort(chosen[np.argsort(-scores[chosen], kind="stable")[:n]])
+    return chosen
+
+
+def _blame(rows: np.ndarray, clusters: Clusters, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The column that adds most to each row's score, its value, and the cluster's mean there."""
+    apart = np.abs(rows - clusters.centres[labels]) / np.sqrt(clusters.variances[labels])
+    blamed = apart.argmax(axis=1)
+    return blamed, rows[np.arange(len(rows)), blamed], clusters.centres[labels, blamed]
 
 
 def _with_kept(findings: pa.Table, kept: pa.Table, at: np.ndarray) -> pa.Table:

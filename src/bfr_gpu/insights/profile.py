@@ -9,7 +9,7 @@ import numpy as np
 
 from bfr_gpu.algorithm.summary import Summary, per_weight
 from bfr_gpu.backends import get_backend
-from bfr_gpu.insights.text import Grid, amount, counted, number, percent, short
+from bfr_gpu.insights.text import Grid, amount, average, counted, number, percent, short
 from bfr_gpu.labelling import Tables
 
 if TYPE_CHECKING:
@@ -100,6 +100,10 @@ class Profile:
         ]
         return Grid(["cluster", "rows", "share", "set apart by (mean)"], rows, ">>><")
 
+    def heading(self, cluster: int) -> str:
+        rows, share = counted(self.sizes[cluster], "row"), percent(self.shares[cluster])
+        return f"Cluster {cluster}: {rows} ({share})"
+
     def detail(self, cluster: int, most: int | None = None) -> Grid:
         """A line for each of the `most` columns that set one cluster apart, the strongest first."""
         if not 0 <= cluster < len(self.sizes):
@@ -112,7 +116,7 @@ class Profile:
                 short(self.columns[j]),
                 self._mean(cluster, j),
                 number(self.spreads[cluster, j]),
-                number(mean[j], spread[j]),
+                average(mean[j], spread[j]),
                 number(spread[j]),
                 f"{self.contrasts[cluster, j]:+.2f}",
             ]
@@ -142,7 +146,7 @@ class Profile:
 
     def _mean(self, cluster: int, column: int) -> str:
         spread = self.spreads[cluster, column] or self.overall_spread[column]
-        return number(self.means[cluster, column], spread)
+        return average(self.means[cluster, column], spread)
 
     def _describe(self, cluster: int) -> str:
         traits = [

@@ -34,18 +34,25 @@ def amount(weight: float) -> str:
 
 
 def percent(share: float) -> str:
+    if 0.9995 <= share < 1 - 1e-12:
+        return ">99.9%"
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def number(value: float, spread: float = 0.0) -> str:
     """Four significant digits, or as many as it takes to show a tenth of `spread`."""
     size, digits = abs(value), 4
-    if size < 1e-6 * spread:
-        return "0"
     if 0 < spread < size < math.inf:
         digits = min(max(digits, math.ceil(math.log10(size / spread)) + 2), 15)
     rounded = f"{value + 0.0:,.{digits}g}"
     return f"{value:,.0f}" if "e" in rounded and 1 < size < 1e12 else rounded
+
+
+def average(mean: float, spread: float) -> str:
+    """As `number`, without the digits that mean nothing beside `spread`."""
+    if abs(mean) < spread < math.inf:
+        mean = round(mean, 2 - math.floor(math.log10(spread)))
+    return number(mean, spread)
 
 
 class Grid(NamedTuple):
