@@ -95,7 +95,7 @@ class Archive:
             for low in range(0, size, _READ_BYTES):
                 part = raw[low : low + _READ_BYTES]
                 require(member.readinto(part) == len(part), f"{name} is cut short")  # type: ignore[attr-defined]
-        require(dtype != bool or raw.max(initial=0) <= 1, f"{name} has invalid booleans")
+        require(dtype.kind != "b" or raw.max(initial=0) <= 1, f"{name} has invalid booleans")
         # The order is kept, since it decides how NumPy rounds a sum.
         array = raw.view(dtype).reshape(shape, order="F" if described[2] == b"True" else "C")
         return array.astype(dtype.newbyteorder("="), copy=False)

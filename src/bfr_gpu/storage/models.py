@@ -38,7 +38,7 @@ def save_model(path: StrPath, params: dict[str, Any], held: Fitted, *, keep_rows
         sets = "state" if state is held.state else "result"
         arrays |= under("model", model_arrays(model))
         if sets == "result":
-            arrays |= under(sets, state_arrays(replace(state, sample=(), pending=())))
+            arrays |= under(sets, state_arrays(state))
     header = {
         "parameters": encoded,
         "fixed": {name: encode_value(value) for name, value in held.fixed.items()},

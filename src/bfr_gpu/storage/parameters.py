@@ -54,7 +54,7 @@ def decode_parameters(archive: Archive) -> dict[str, Any]:
     unknown = sorted(set(stored) - set(defaults))
     require(not unknown, f"it has parameters {unknown}, which may need a newer bfr_gpu")
     special = {"rs_clusterer": _decode_clusterer(stored.pop("rs_clusterer", None))}
-    if isinstance(stored.get("init"), dict):
+    if not isinstance(stored.get("init", ""), str):
         del stored["init"]
         special["init"] = archive.array("init", np.float64, None, None)
     given = defaults | decode_values(stored) | special
