@@ -86,6 +86,16 @@ def test_a_missing_extra(run, fitted, monkeypatch):
     assert "bfr-gpu[plot]" in run.refused("report model.npz --out report.html")
 
 
+def test_closed_streams(run, table, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "standard input" in run.refused("fit - -k 3 --labels labels.csv")
+    sys.stdin.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None)
+        assert run("fit data.parquet -k 3 --json").json["n_clusters"] == 3
+        sys.stderr.close()
+
+
 def raising(error):
     def fail(*_, **__):
         raise error

@@ -20,7 +20,10 @@ _EXTRAS = {
 
 
 def doctor(as_json: options.Json = False) -> None:
-    """Say which back end works, why the others do not, and which extras are there."""
+    """Check the back ends and the extras.
+
+    Says which back end works here, and why the others do not.
+    """
     from bfr_gpu.backends import BACKENDS, why_unavailable
 
     problems = {name: why_unavailable(name) for name in BACKENDS}

@@ -32,15 +32,16 @@ def explained(command: Callable[..., None]) -> Callable[..., None]:
         except (Exception, KeyboardInterrupt) as error:
             if os.environ.get(_TRACEBACK):
                 raise
-            if isinstance(error, OutputError):
-                _abandon_stdout()
-            remark(" ".join([_describe(error), *getattr(error, "__notes__", ())]))
-            raise typer.Exit(_status(error)) from None
+            raise typer.Exit(report_failure(error)) from None
 
     return run
 
 
-def _status(error: BaseException) -> int:
+def report_failure(error: BaseException) -> int:
+    """Print the one line, and return the exit status."""
+    if isinstance(error, OutputError):
+        _abandon_stdout()
+    remark(" ".join([_describe(error), *getattr(error, "__notes__", ())]))
     if isinstance(error, KeyboardInterrupt):
         return 128 + (signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT)
     return 1

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from bfr_gpu.algorithm.stream import LARGEST_VALUE, unusable
+from bfr_gpu.algorithm.absorb import LARGEST_VALUE, unusable
 from bfr_gpu.insights.overview import Gaps
 from bfr_gpu.insights.profile import column_names
 from bfr_gpu.sources import Load, Source

@@ -15,6 +15,7 @@ _PHRASES = {
     r'the back end "auto"': "--backend auto",
     r",? or None(?=, not )": "",
     r" or an array of centres": "",
+    r"\S*/bfr-gpu-\w+/stdin\b": "standard input",  # its copy on disk
 }
 _TOKEN = re.compile(
     r"""(?P<quoted>(?<!\w)'[^']*')              # a user's column or cell, which stays as it is

@@ -2,11 +2,19 @@
 
 import json
 import math
+import os
 import sys
 from contextlib import suppress
 from typing import Any
 
 from bfr_gpu.insights.text import printable
+
+
+def replace_closed_streams() -> None:
+    """Python makes a stream None if the shell closed it, and `print` then falls back on stdout."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def remark(text: str) -> None:
@@ -22,6 +30,10 @@ def note(text: str) -> None:
 class OutputError(OSError):
     """Standard output took no more."""
 
+    @classmethod
+    def of(cls, error: OSError) -> "OutputError":
+        return cls(error.errno, f"Cannot print the result: {error.strerror}.")
+
 
 def show(*paragraphs: str) -> None:
     """Print text that is printable already."""
@@ -29,8 +41,7 @@ def show(*paragraphs: str) -> None:
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except OSError as error:
-        message = f"Cannot print the result: {error.strerror}."
-        raise OutputError(error.errno, message) from error
+        raise OutputError.of(error) from error
 
 
 def show_json(result: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ def inspect(
     backend: options.Backend = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show each cluster's size, mean and spread, and what sets it apart."""
+    """Show each cluster's size, mean, spread and traits."""
     from bfr_gpu.cli import files, results
     from bfr_gpu.insights.overview import sets_grid, sweep_grid, sweep_verdict
 
