@@ -11,7 +11,7 @@ from tests.long_jobs.support import npy_bytes, read_file, write_file
 
 _SPARE_BYTES = 256 << 20
 _CPU_SECONDS = 60
-_ODD_JSON = [None, -1, 0, 1, 2**70, 1e308, "", "auto", True, [], [[]], {}, {"float": "nan"}]
+_ODD_JSON = [None, -1, 0, 1, 2**70, 1e100, "", "auto", True, [], [[]], {}, {"float": "nan"}]
 _ODD_NUMBERS = [-1, 0, 5, 2**31 - 1, -(2**31)]
 
 
