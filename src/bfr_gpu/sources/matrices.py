@@ -12,6 +12,7 @@ from bfr_gpu.sources.batching import Block, Blocks, load_dtype
 from bfr_gpu.sources.columns import Column, Header, Layout
 from bfr_gpu.sources.shards import MIB, Shard
 
+MOST_COLUMNS = 1 << 18
 _HASHED_BYTES = 256 * MIB
 
 
@@ -21,6 +22,11 @@ def matrix_header(shape: tuple[int, ...], dtype: np.dtype, name: str) -> Header:
         raise ValueError(f"{name} holds values of type {dtype}. Save it as real numbers.")
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} has shape {shape}. Reshape it to rows by columns.")
+    if len(shape) == 2 and shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"{name} has {shape[1]:,} columns, and rows are clustered dense, up to {MOST_COLUMNS:,} "
+            "columns wide. Reduce the columns first, with TruncatedSVD for example."
+        )
     columns = _numbered_columns(shape[1] if len(shape) == 2 else 1, load_dtype(dtype))
     return Header(columns, named=False, n_rows=shape[0])
 

@@ -73,7 +73,11 @@ class _Totals:
         start = totals_layout.WEIGHTS
         accepted, rejected = line[start : start + 2 * self.k].reshape(self.k, 2).T
         sums = line[self.moments_at or len(line) :].reshape(-1, 2, self.width)[..., : self.d]
-        return line, accepted + rejected, Moments(accepted.copy(), sums[:, 0].copy(), sums[:, 1].copy())
+        return (
+            line,
+            accepted + rejected,
+            Moments(accepted.copy(), sums[:, 0].copy(), sums[:, 1].copy()),
+        )
 
 
 class NumbaBackend(NumpyBackend):
@@ -222,7 +226,9 @@ class NumbaBackend(NumpyBackend):
 
         def work(tickets: np.ndarray) -> None:
             scratch = aligned_zeros((CHUNK + 5) * TILE + _columns_size(d), np.float32)
-            neighbour_blocks(tickets, tiles, direct, ids, indices, distances, _stage(d, wide), scratch)
+            neighbour_blocks(
+                tickets, tiles, direct, ids, indices, distances, _stage(d, wide), scratch
+            )
 
         run_blocks(block_count(n * (200 * count + len(points) * (d + 4) / 32)), work)
         return indices, distances / direct.unit

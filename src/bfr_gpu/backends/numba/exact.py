@@ -112,7 +112,13 @@ def _measure(
 
 @inner
 def measure(
-    values: Pointer, count: int, d: int, picked: Pointer, exact: Exact, near: Pointer, scaled: Pointer
+    values: Pointer,
+    count: int,
+    d: int,
+    picked: Pointer,
+    exact: Exact,
+    near: Pointer,
+    scaled: Pointer,
 ) -> None:
     """Each row's squared distance and squared Mahalanobis distance to the centre it picked."""
     if exact.width == 4:

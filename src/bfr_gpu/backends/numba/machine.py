@@ -68,7 +68,9 @@ def _register_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     # LLVM turns this pattern into one widening multiply-add.
     count = 2 * sums.type.count
     halves, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(_I32, count)
-    products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (first, second)))
+    products = builder.mul(
+        *(builder.sext(builder.bitcast(x, halves), wide) for x in (first, second))
+    )
     even, odd = (shuffle(builder, products, products, range(i, count, 2)) for i in (0, 1))
     return builder.add(sums, builder.add(even, odd))
 

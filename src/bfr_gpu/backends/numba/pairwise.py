@@ -175,7 +175,12 @@ def blend_blocks(
     scratch: np.ndarray,
 ) -> None:
     """Add shared-out moments and the cost to a line of `totals` per block."""
-    weights, d, n_ids, width = view(address(scratch), np.float64), rows.d, candidates.shape[1], exact.width
+    weights, d, n_ids, width = (
+        view(address(scratch), np.float64),
+        rows.d,
+        candidates.shape[1],
+        exact.width,
+    )
     least, scores = advance(weights, TILE), advance(address(scratch), ROW_SCRATCH)
     added, columns = advance(least, TILE), advance(scores, (n_ids + 4) * TILE)
     while True:
@@ -201,4 +206,6 @@ def blend_blocks(
                     sharing &= sharing - 1
                     share = weights[row] * scores[i * TILE + row] / added[row]
                     sums[WEIGHTS + 2 * ids[i]] += share
-                    add_row(moments, advance(values, row * d), centre, share, width, load(centre, 0, 4))
+                    add_row(
+                        moments, advance(values, row * d), centre, share, width, load(centre, 0, 4)
+                    )

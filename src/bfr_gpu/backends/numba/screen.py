@@ -79,7 +79,13 @@ def _pack(row: Pointer, table: Screen, features: Pointer, packed: Pointer, notes
 
 @inner
 def _score_strip(
-    table: Screen, packed: Pointer, count: int, notes: Pointer, scores: Pointer, ahead: Pointer, d: int
+    table: Screen,
+    packed: Pointer,
+    count: int,
+    notes: Pointer,
+    scores: Pointer,
+    ahead: Pointer,
+    d: int,
 ) -> None:
     words, padded = table.words, len(table.bias)
     fetched, per_round = 0, 4 * d * PANEL // padded + 16
@@ -134,7 +140,13 @@ def _candidates(scores: Pointer, padded: int, k: int, margin: float, found: Poin
 
 @inner
 def screen_tile(
-    values: Pointer, count: int, d: int, table: Screen, exact: Exact, scratch: Pointer, picked: Pointer
+    values: Pointer,
+    count: int,
+    d: int,
+    table: Screen,
+    exact: Exact,
+    scratch: Pointer,
+    picked: Pointer,
 ) -> int:
     """Write each row's best centre. Returns how many candidates had to be settled."""
     words, padded, settled = table.words, len(table.bias), 0

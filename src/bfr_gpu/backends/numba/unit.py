@@ -22,7 +22,9 @@ _LANE_NUMBERS = np.arange(8)
 
 @inlined
 def _part(row: Pointer, j: int, d: int) -> Vector:
-    return select(load(address(_LANE_NUMBERS), 0, 8) < d - j, convert(load(row, j, 8), np.float64), 0)
+    return select(
+        load(address(_LANE_NUMBERS), 0, 8) < d - j, convert(load(row, j, 8), np.float64), 0
+    )
 
 
 @kernel

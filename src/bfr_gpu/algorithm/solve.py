@@ -1,0 +1,60 @@
+"""Find clusters in the sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bfr_gpu.algorithm.kmeans import Effort, lloyd, merge_down, search
+from bfr_gpu.algorithm.points import Partition, Points
+from bfr_gpu.algorithm.seeding import seed
+from bfr_gpu.algorithm.strays import find_strays
+
+_ROWS_PER_CLUSTER = 24  # enough to see each cluster, though not to place it well
+_LEAST_ROWS = 1024
+_STRAY_ROUNDS = 3
+
+
+class Solution(NamedTuple):
+    points: Points  # without the strays
+    found: Partition
+    strays: np.ndarray  # bool, for each point that was given
+
+
+def rough_subsample(points: Points, k: int) -> Points:
+    return points.subsample(max(_ROWS_PER_CLUSTER * k, _LEAST_ROWS))
+
+
+def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort) -> Partition:
+    if centres is None:
+        few = rough_subsample(points, k)
+        found = seed(few, k, effort)
+        found = found if few is points else lloyd(points, found.centres, 20, effort)
+    else:
+        found = lloyd(points, centres, 20, effort)
+    if len(found.centres) > k:
+        found = merge_down(points, found, k, effort, steps=20)
+    found = search(points, found, k, effort)
+    # Where clusters touch, centres creep, and many small gains add up.
+    fine = effort._replace(tolerance=effort.tolerance / 30)
+    if effort.polish and found.gain > fine.tolerance * found.cost:
+        found = lloyd(points, found.centres, effort.polish, fine, found.labels)
+    return found
+
+
+def solve(
+    points: Points, exact: np.ndarray | None, centres: np.ndarray | None, k: int, effort: Effort
+) -> Solution:
+    """At most k clusters, none empty, from the given centres or else by seeding."""
+    strays = np.zeros(len(points), bool)
+    exact = ~strays if exact is None else exact
+    found = _cluster(points, centres, k, effort)
+    for _ in range(_STRAY_ROUNDS if points.context.settings.spares_strays else 0):
+        more = find_strays(points, found, exact[~strays], effort)
+        if not len(more):
+            break
+        strays[np.flatnonzero(~strays)[more]] = True
+        points = points.take(np.delete(np.arange(len(points)), more))
+        found = _cluster(points, found.centres, k, effort)
+    if not found.groups.n.all():
+        found = merge_down(points, found, k, effort, steps=1)
+    return Solution(points, found, strays)

@@ -1,0 +1,57 @@
+"""Merge groups by Ward's cost: the rise in squared error that a merge brings."""
+
+import numpy as np
+
+from bfr_gpu.algorithm.settings import Context
+from bfr_gpu.algorithm.summary import Summary, add_by_label
+
+PARTNERS = 8
+
+
+def renumber(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given where each group goes, the gapless labels and which groups stay."""
+    stays = targets == np.arange(len(targets))
+    return (np.cumsum(stays) - 1)[targets], stays
+
+
+def ward_labels(context: Context, groups: Summary, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's cluster, and the centres of at most k clusters.
+
+    Many cheap merges are made in each round, so there is no table of all pairs and few rounds.
+    """
+    labels, n, mean = np.arange(len(groups)), np.maximum(groups.n, 1e-300), groups.mean
+    while len(n) > k:
+        near, distances = context.neighbours(mean, mean, PARTNERS + 1)
+        targets = cheap_merges(n, near, distances / (1 / n[:, None] + 1 / n[near]), len(n) - k)
+        merged, stays = renumber(targets)
+        movers = np.flatnonzero(~stays)
+        pull = n[movers, None] * (mean[movers] - mean[targets[movers]])
+        n = np.bincount(merged, n)
+        mean = mean[stays] + add_by_label(pull, merged[movers], len(n)) / n[:, None]
+        labels = merged[labels]
+    return labels, mean
+
+
+def cheap_merges(n: np.ndarray, near: np.ndarray, costs: np.ndarray, wanted: int) -> np.ndarray:
+    """Where each group goes in this round: at least one moves, and at most `wanted`.
+
+    Joining group i to group near[i, j] costs costs[i, j].
+    """
+    own = np.arange(len(n))
+    costs[near == own[:, None]] = np.inf
+    column = costs.argmin(axis=1)
+    partners, costs = near[own, column], costs[own, column]
+    # A pair is usually listed from both ends, so the `wanted` cheapest entries are merges that
+    # a one-at-a-time Ward would make too.
+    cheap = np.argsort(costs, kind="stable")[: wanted + 1]
+    partner = partners[cheap]
+    lighter = (n[cheap] < n[partner]) | ((n[cheap] == n[partner]) & (cheap > partner))
+    movers = cheap[lighter]
+    # Only light groups move, and only to groups that stay, so no merge bridges two heavy ones.
+    moving = np.zeros(len(n), bool)
+    moving[movers] = True
+    movers = movers[~moving[partners[movers]]][:wanted]
+    targets = own.copy()
+    movers = movers if len(movers) else cheap[:1]
+    targets[movers] = partners[movers]
+    return targets

@@ -1,0 +1,153 @@
+"""Passes that set rows against a finished model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bfr_gpu.algorithm.finish import Model
+from bfr_gpu.algorithm.rules import table_for
+from bfr_gpu.backends.protocol import INVALID, Array, Assignment, Backend, Table
+from bfr_gpu.reading import Batch, Reader
+
+
+class Labelled(NamedTuple):
+    """One load's results, on the host."""
+
+    first_row: int
+    labels: np.ndarray
+    outlier_scores: np.ndarray  # NaN for a skipped row
+    kept: Any  # a pyarrow.Table of the source's `keep` columns, or None
+
+
+class Totals:
+    """What a labelling pass has added up."""
+
+    def __init__(self, k: int) -> None:
+        self.counts, self.inertia, self.n_rows, self.n_skipped = np.zeros(k), 0.0, 0, 0
+
+
+class Tables:
+    """A model's tables on one back end, each prepared when first needed."""
+
+    def __init__(self, model: Model, backend: Backend, assignment: str, cutoff: float) -> None:
+        self.model, self.backend, self.assignment, self.cutoff = model, backend, assignment, cutoff
+        self._prepared: dict[tuple[str, bool], Any] = {}
+
+    def get(self, rule: str, *, tested: bool = False) -> Any:
+        """`tested` keeps what a rule needs only for Mahalanobis distances and the cutoff."""
+        if (rule, tested) not in self._prepared:
+            cutoff = self.cutoff if tested else np.inf
+            table = table_for(self.model.clusters, rule, self.model.metric, cutoff)
+            if not (tested or table.by_precision):
+                table = Table(table.centres, table.metric, bias=table.bias)
+            self._prepared[rule, tested] = self.backend.prepare(table)
+        return self._prepared[rule, tested]
+
+
+class Labeller:
+    """Runs one pass. A cutoff in the tables means that rejected rows are labelled -1."""
+
+    def __init__(self, reader: Reader, tables: Tables, *, exact_inertia: bool = False) -> None:
+        self.reader, self.tables, self.backend = reader, tables, reader.backend
+        self.totals = Totals(len(tables.model.counts))
+        # The other rules need not pick the nearest centre, so the inertia takes its own scan.
+        self._rescan = exact_inertia and tables.assignment in ("likelihood", "mahalanobis")
+
+    def assign(self, batch: Batch, *, scored: bool = False, out: Array | None = None) -> Assignment:
+        backend, tables, totals = self.backend, self.tables, self.totals
+        weights = None if batch.weights is None else backend.upload(batch.weights)
+        prepared = tables.get(tables.assignment, tested=scored or tables.cutoff < np.inf)
+        found = backend.assign(batch.rows, prepared, weights, mahalanobis=scored, out=out)
+        if found.n_invalid:
+            self._report(batch, backend.download(found.labels) == INVALID)
+        nearest = (
+            backend.assign(batch.rows, tables.get("euclidean"), weights) if self._rescan else found
+        )
+        totals.counts += found.weight
+        totals.inertia += nearest.cost
+        totals.n_rows += len(batch.rows)
+        totals.n_skipped += found.n_invalid
+        return found
+
+    def labels(self) -> Array:
+        def compute(batch: Batch, out: Array | None) -> Array:
+            labels = self.assign(batch, out=out).labels
+            return labels.clip(INVALID, None) if self.tables.cutoff < np.inf else labels
+
+        return self._collect(compute, np.int32)
+
+    def outlier_scores(self) -> Array:
+        return self._collect(lambda batch, _: self._scored(batch)[1], np.float64)
+
+    def each_load(self) -> Iterator[Labelled]:
+        with closing(self.reader.batches("Labelling", kept=True)) as batches:
+            for batch in batches:
+                labels, scores = map(self.backend.download, self._scored(batch))
+                yield Labelled(batch.first_row, labels.clip(INVALID, None), scores, batch.kept)
+
+    def add_up(self) -> Totals:
+        with closing(self.reader.batches("Scoring")) as batches:
+            for batch in batches:
+                self.assign(batch)
+        return self.totals
+
+    def distances(self, rule: str) -> Array:
+        return self._collect(
+            lambda batch, _: self._scores(batch, rule, True), np.float64, wide=True
+        )
+
+    def probabilities(self) -> Array:
+        def compute(batch: Batch, _: Array | None) -> Array:
+            scores = self._scores(batch, "likelihood", False)
+            shares = np.exp((scores.min(axis=1, keepdims=True) - scores) * 0.5)
+            return shares / shares.sum(axis=1, keepdims=True)
+
+        return self._collect(compute, np.float64, wide=True)
+
+    def _scored(self, batch: Batch) -> tuple[Array, Array]:
+        found = self.assign(batch, scored=True)
+        assert found.mahalanobis is not None
+        return found.labels, found.mahalanobis**0.5
+
+    def _scores(self, batch: Batch, rule: str, root: bool) -> Array:
+        scores = self.backend.scores(batch.rows, self.tables.get(rule), root=root)
+        invalid = ~np.isfinite(self.backend.download(scores[:, 0]))
+        if invalid.any():
+            self._report(batch, invalid)
+        return scores
+
+    def _report(self, batch: Batch, invalid: np.ndarray) -> None:
+        at = int(invalid.argmax())
+        self.reader.on_invalid(
+            batch.first_row + at, self.backend.download(batch.rows[at : at + 1])[0]
+        )
+
+    def _collect(
+        self, compute: Callable[[Batch, Array | None], Array], dtype: Any, *, wide: bool = False
+    ) -> Array:
+        """Every load's result in one array, which is on the device if the input is."""
+        backend, source = self.backend, self.reader.source
+        in_place = source.on_device or backend.name != "cupy"
+        allocate = backend.allocate if in_place else np.empty
+        tail = (len(self.totals.counts),) if wide else ()
+        known = source.n_rows is not None and source.n_rows > self.reader.batch_size
+        result = allocate((source.n_rows, *tail), dtype) if known else None
+        parts = []
+        with closing(self.reader.batches("Labelling")) as batches:
+            for batch in batches:
+                span = slice(batch.first_row, batch.first_row + len(batch.rows))
+                out = result[span] if result is not None and in_place else None
+                part = compute(batch, out)
+                if result is None:
+                    parts.append(part if in_place else backend.download(part))
+                elif part is not out:
+                    result[span] = part if in_place else backend.download(part)
+        if result is not None or len(parts) == 1:
+            return parts[0] if result is None else result
+        result, start = allocate((sum(map(len, parts)), *tail), dtype), 0
+        for part in parts:
+            result[start : start + len(part)] = part
+            start += len(part)
+        return result
