@@ -33,6 +33,7 @@ DISTINCT_ROWS = 500_000  # repeated to fill a shape, since drawing all its rows 
 REPEATS = 3
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--skip-missing-packages"]
+PYTEST += ["-m", "not emulated"]  # They say nothing about this GPU, and take long to build.
 # Each command, and the most seconds that it may take. They leave over two minutes for measuring.
 TESTS = {
     "tests/gpu": ([*PYTEST, "tests/gpu"], 110),

@@ -27,6 +27,15 @@ def pytest_addoption(parser):
     parser.addoption("--skip-missing-packages", action="store_true", help=reason)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "emulated: runs on the stand-in for CuPy, even beside a GPU")
+
+
+def pytest_itemcollected(item):
+    if "emulated" in getattr(item, "fixturenames", ()):
+        item.add_marker("emulated")
+
+
 def _excuse_missing_package(node, report):
     missing = re.search(r"No module named '(?!bfr_gpu|tests)\w+", str(report.longrepr or ""))
     if report.failed and missing and node.config.getoption("skip_missing_packages"):

@@ -170,9 +170,11 @@ class ndarray:
         return len(self._values)
 
     def __getitem__(self, index):
+        if isinstance(index, ndarray):
+            return _compute(lambda values, at: values[at], self, index)
         view = self._values[index]
         if not np.may_share_memory(view, self._values) and view.size:
-            raise TypeError("the stand-in for CuPy takes only slices")
+            raise TypeError("the stand-in for CuPy takes only slices and device arrays")
         return ndarray(view, self._allocation)
 
     def __setitem__(self, index, value):
@@ -211,9 +213,8 @@ class ndarray:
             raise RuntimeError("set() needs a contiguous destination")
         pinned = arr.flags.c_contiguous and is_memory_pinned(arr.ctypes.data)
         _count(bytes_to_device=arr.nbytes, pageable_bytes=0 if pinned else arr.nbytes)
-        # The driver reads pageable memory during the call, and pinned memory at any later time.
-        source, target = arr if pinned else arr.copy(), self._values
-        (stream or get_current_stream())._enqueue(lambda: np.copyto(target, source))
+        target = self._values  # The driver may read the source at any later time.
+        (stream or get_current_stream())._enqueue(lambda: np.copyto(target, arr))
 
     def get(self, *, out=None):
         get_current_stream().synchronize()

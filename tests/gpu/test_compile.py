@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import pytest
 
-from bfr_gpu.backends.cupy import general, tables
+from bfr_gpu.backends.cupy import device, general, tables
 from bfr_gpu.backends.cupy.programs import Elementwise, Reduction
 from tests.gpu import emulator, nvrtc, standin, workload
 
@@ -40,7 +40,7 @@ def test_raw_kernels_compile_and_keep_their_sums_in_registers(
 @pytest.mark.parametrize("arch", [75, 80, 90])
 def test_elementwise_and_reduction_kernels_compile(real_cupy, emulated, monkeypatch, arch):
     _, calls = launched(monkeypatch, emulated)
-    defined = [*vars(general).values(), *vars(tables).values()]
+    defined = [each for module in (device, general, tables) for each in vars(module).values()]
     assert set(calls) == {
         each.name for each in defined if isinstance(each, Elementwise | Reduction)
     }

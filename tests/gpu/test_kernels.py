@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from bfr_gpu.backends.cupy import CupyBackend, fast, general, neighbours, programs
 from bfr_gpu.backends.cupy.job import new_job
 from bfr_gpu.backends.cupy.totals import fetch_totals
-from bfr_gpu.backends.protocol import Table
+from bfr_gpu.backends.protocol import Shortlist, Table
 from tests.backends import test_protocol as protocol
 from tests.backends.test_protocol import REFERENCE, blobs, check_assign, make_table
 from tests.gpu import emulator
@@ -60,6 +60,24 @@ def test_a_block_takes_several_tiles(gpu, monkeypatch, shape):
     monkeypatch.setattr(gpu.device, "processors", 1)
     rows, centres = blobs(*shape)
     check_assign(gpu, rows, make_table("acceptance", centres))
+
+
+@pytest.mark.parametrize("rule", ["metric", "likelihood"])
+@pytest.mark.parametrize("d", [3, 20, 70, 300])
+def test_a_very_short_shortlist_is_followed(gpu, d, rule):
+    rows, centres = blobs(150, d, 400)
+    rows, table, rng = rows.copy(), make_table(rule, centres), np.random.default_rng(0)
+    rows[7, 1], rows[9, 0] = np.nan, np.inf
+    groups, candidates = rng.integers(5, size=150, dtype="i4"), rng.integers(400, size=(5, 3))
+    shortlist = Shortlist(gpu.upload(groups), candidates.astype("i4"))
+    found = gpu.assign(gpu.upload(rows), gpu.prepare(table), shortlist=shortlist)
+    allowed = candidates[groups]
+    scores = np.take_along_axis(REFERENCE.scores(rows, table), allowed, axis=1)
+    expected = allowed[np.arange(150), scores.argmin(axis=1)]
+    expected[[7, 9]] = -1
+    labels = found.labels.get()
+    assert_array_equal(np.where(labels < -1, -2 - labels, labels), expected)
+    assert (found.evaluations, found.n_invalid, found.weight.sum()) == (450, 2, 148)
 
 
 def test_cards_without_tf32_scan_in_float32(gpu, monkeypatch):

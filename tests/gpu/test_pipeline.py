@@ -1,6 +1,7 @@
 """Loads on their way to the device: order, overlap, traffic and memory."""
 
 import gc
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,25 +73,65 @@ def test_host_and_device_loads_may_alternate(gpu):
         assert_array_equal(collect_without_waiting(gpu, loads, rows.shape, rows.dtype), rows)
 
 
-def test_uploading_pinned_memory_leaves_it_free_to_change(gpu):
-    host = pinned_copy(gpu, np.arange(5.0))
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_uploading_leaves_the_host_array_free_to_change(gpu, pinned, dtype):
+    host = np.arange(5, dtype=dtype)
+    host = pinned_copy(gpu, host) if pinned else host
     there = gpu.upload(host)
     host[:] = 0
     assert gpu.download(there).tolist() == [0, 1, 2, 3, 4]
 
 
-def test_the_next_load_is_read_while_this_one_is_in_use(gpu):
-    third_requested = threading.Event()
+def test_the_next_load_is_staged_while_this_one_is_in_use(gpu, monkeypatch):
+    in_use, staged, stage = threading.Event(), threading.Event(), pipeline._Sender._stage
 
-    def loads():
-        yield from np.zeros((2, 4, 2))
-        third_requested.set()
+    def watched(sender, flat, target):
+        assert flat[0] == 0 or in_use.wait(60)
+        stage(sender, flat, target)
+        if flat[0] == 1:
+            staged.set()
 
-    stream = gpu.stream(loads())
+    monkeypatch.setattr(pipeline._Sender, "_stage", watched)
+    loads = (np.full((4, 2), value) for value in range(5))
+    stream = gpu.stream(loads)
     next(stream)
-    assert third_requested.wait(60)
+    in_use.set()
+    assert staged.wait(60)
     stream.close()
     assert not our_threads()
+    assert next(loads)[0, 0] == 2
+
+
+def test_loads_may_be_tied_to_the_callers_thread(gpu):
+    database = sqlite3.connect(":memory:")
+    cursor = database.execute("values (0, 1), (2, 3), (4, 5), (6, 7)")
+    seen = collect_without_waiting(gpu, (np.array([row]) for row in cursor), (4, 2), np.int64)
+    database.close()
+    assert_array_equal(seen, np.arange(8).reshape(4, 2))
+
+
+def test_a_table_made_on_one_stream_is_ready_on_another(gpu):
+    rows, centres = blobs(50, 4, 3)
+    with gpu.device.cupy.cuda.Stream(non_blocking=True):
+        prepared = gpu.prepare(Table(centres))
+    scores = gpu.download(gpu.scores(gpu.upload(rows), prepared))
+    assert np.allclose(scores, REFERENCE.scores(rows, Table(centres)))
+
+
+def test_moments_that_are_kept_are_not_overwritten(gpu):
+    rows, centres = blobs(50, 4, 3)
+    prepared = gpu.prepare(Table(centres))
+    kept = gpu.assign(gpu.upload(rows), prepared, moments=True).moments.second
+    expected = kept.copy()
+    for scale in 2, 3, 4:
+        gpu.assign(gpu.upload(scale * rows), prepared, moments=True)
+    assert_array_equal(kept, expected)
+
+
+def test_a_device_array_of_an_unknown_type_is_refused(gpu):
+    with pytest.raises(ValueError, match=r"complex64 .* Convert them to float32"):
+        gpu.upload(gpu.allocate((2, 2), np.complex64))
 
 
 def test_threads_share_one_back_end(gpu):
@@ -105,7 +146,7 @@ def test_threads_share_one_back_end(gpu):
         assert all(threads.map(labels, range(8)))
 
 
-@pytest.mark.parametrize(("d", "k", "launches"), [(32, 64, 3), (128, 256, 5)])
+@pytest.mark.parametrize(("d", "k", "launches"), [(32, 64, 4), (128, 256, 6)])
 @pytest.mark.parametrize("kind", ["pageable", "pinned", "device"])
 def test_traffic_per_load(emulated, kind, d, k, launches):
     rows, centres = blobs(256, d, k, "f2")
@@ -119,10 +160,11 @@ def test_traffic_per_load(emulated, kind, d, k, launches):
     short, long = (counted(one_pass, emulated, [load[kind]] * n, table) for n in (2, 3))
     each = long - short
     assert each["launches"] == launches
-    # The caller waits for totals, fringe and drawn rows, and the source's memory once.
-    assert each["synchronisations"] == 4
-    assert each["bytes_to_device"] == rows.nbytes * (kind != "device") + 8 * k
-    assert each["pageable_bytes"] == 8 * k
+    # The caller waits for totals, odds, fringe and drawn rows, and the source's memory once.
+    assert each["synchronisations"] == 5
+    # Nothing but rows is copied, so nothing queues behind them.
+    assert each["bytes_to_device"] == rows.nbytes * (kind != "device")
+    assert each["pageable_bytes"] == 0
     sums, drawn = 8 * (4 + 2 * k + 2 * k * d), 0.05 * len(rows) * (24 + 2 * d)
     assert 2 * sums < each["bytes_to_host"] < 2 * sums + drawn
 

@@ -22,6 +22,7 @@ def run_table(backend, rows, table):
     there = backend.upload(rows)
     backend.clip_cost(found, weights, 1.0)
     backend.assign(there, prepared)
+    backend.assign(there, prepared, shortlist=shortlist)
     backend.blend(there, prepared, weights, shortlist)
     backend.download(backend.normalise(there))
     for given in weights, None:

@@ -26,9 +26,16 @@ def _check_layout(name: str, array: Array, dtype: Any, shape: tuple[int, ...]) -
         )
 
 
-def _check_rows(rows: Array, table: DeviceTable, weights: Array | None = None) -> None:
+def _check_rows(
+    rows: Array,
+    table: DeviceTable,
+    weights: Array | None = None,
+    shortlist: Shortlist | None = None,
+) -> None:
     _check_layout("rows", rows, rows.dtype, (len(rows), table.d))
     _check_layout("weights", weights, np.float64, (len(rows),))
+    if shortlist is not None:
+        _check_layout("groups", shortlist.groups, np.int32, (len(rows),))
 
 
 class CupyBackend:
@@ -80,13 +87,15 @@ class CupyBackend:
         shortlist: Shortlist | None = None,
         out: Array | None = None,
     ) -> Assignment:
-        """The shortlist is ignored: a dense scan suits the hardware better than a gather."""
-        _check_rows(rows, prepared, weights)
+        """A shortlist is followed only if it is very short, as a dense scan suits the hardware."""
+        _check_rows(rows, prepared, weights, shortlist)
         _check_layout("out", out, np.int32, (len(rows),))
         extras = {"moments": moments, "distances": distances, "mahalanobis": mahalanobis}
         with self.device.active():
-            job = new_job(self.device, rows, prepared, weights, out=out, **extras)
-            self._run(job)
+            job = new_job(
+                self.device, rows, prepared, weights, shortlist=shortlist, out=out, **extras
+            )
+            compared = self._run(job)
             totals = fetch_totals(self.device, prepared, job.totals)
         return Assignment(
             labels=job.labels,
@@ -97,14 +106,20 @@ class CupyBackend:
             peak_cost=totals.peak_cost,
             n_invalid=totals.n_invalid,
             moments=totals.moments if moments else None,
-            evaluations=len(rows) * prepared.k,
+            evaluations=len(rows) * compared,
         )
 
-    def _run(self, job: Job) -> None:
-        for variant in fast.variants(self.device, job.rows.dtype, job.table):
-            if self.vetting.passes(variant):
-                return fast.assign(self.device, variant, job)
-        return general.assign(self.device, job)
+    def _run(self, job: Job) -> int:
+        """Returns how many centres each row was compared with."""
+        suited = fast.variants(self.device, job.rows.dtype, job.table, job.shortlist)
+        variant = next(filter(self.vetting.passes, suited), None)
+        if variant is None:
+            general.assign(self.device, job)
+        else:
+            fast.assign(self.device, variant, job)
+            if variant.shortlisted and job.shortlist is not None:
+                return job.shortlist.candidates.shape[1]
+        return job.table.k
 
     def clip_cost(self, found: Assignment, weights: Array | None, cap: float) -> tuple[float, int]:
         _check_layout("weights", weights, np.float64, found.labels.shape)
@@ -132,7 +147,7 @@ class CupyBackend:
     def blend(
         self, rows: Array, prepared: DeviceTable, weights: Array, shortlist: Shortlist | None = None
     ) -> tuple[Moments, float, int]:
-        _check_rows(rows, prepared, weights)
+        _check_rows(rows, prepared, weights, shortlist)
         with self.device.active():
             totals, evaluations = general.blend(self.device, rows, prepared, weights, shortlist)
         return totals.moments, totals.cost, evaluations

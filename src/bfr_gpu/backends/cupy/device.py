@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends import BackendError
-from bfr_gpu.backends.cupy.programs import TILE, Elementwise, Program, Reduction
+from bfr_gpu.backends.cupy.programs import C_TYPES, TILE, Elementwise, Program, Reduction
 from bfr_gpu.backends.protocol import Array
 
 _INSTALL = 'pip install "bfr-gpu[cuda12]" or "bfr-gpu[cuda13]", to match the driver'
 _DLPACK_ON_DEVICE = (2, 13)  # CUDA, and CUDA managed memory
 _STATUS_OUT_OF_MEMORY = 2  # in both the runtime and the driver API
 _BLOCKS_PER_PROCESSOR = 32  # several waves, so that the last one costs little
-_PROBE = Elementwise("bfr_probe", "int32 x", "int32 y", "y = x + 1")
+_MOST_PULLED_BYTES = 16 << 20
+
+# Under unified addressing, a kernel reads pinned memory at its host address.
+_PULL = Elementwise("bfr_pull", "int64 host", "float64 value", "value = ((const double*)host)[i]")
 
 
 def _first_line(error: Exception) -> str:
@@ -63,7 +66,6 @@ class Device:
             self.id: int = card.id
             self.capability = int(card.compute_capability)
             self.processors: int = card.attributes["MultiProcessorCount"]
-            # The memory pool keeps freed blocks per stream, so all pipelines share this one.
             self.copy_stream = self.cupy.cuda.Stream(non_blocking=True)
             self._probe()
         except Exception as error:
@@ -73,9 +75,7 @@ class Device:
             ) from error
 
     def _probe(self) -> None:
-        answer = self.cupy.empty(1, np.int32)
-        self.run(_PROBE, self.cupy.zeros(1, np.int32), answer)
-        if answer.get()[0] != 1:
+        if self.upload(np.array([0.3])).get()[0] != 0.3:
             raise RuntimeError("a test kernel gave the wrong answer")
 
     @contextmanager
@@ -129,7 +129,12 @@ class Device:
             # DLPack orders the producer's stream before ours, which PyTorch's other export omits.
             if not isinstance(array, self.cupy.ndarray) and _exports_device_dlpack(array):
                 array = self.cupy.from_dlpack(array)
-            return self.cupy.asarray(array, order="C")
+            array = self.cupy.asarray(array, order="C")
+            if array.dtype.str[1:] not in C_TYPES:
+                raise ValueError(
+                    f"Device arrays of {array.dtype} are not supported. Convert them to float32."
+                )
+            return array
         host = np.asarray(array, order="C")
         target = self.cupy.empty(host.shape, host.dtype)
         self.write(target, host)
@@ -137,11 +142,17 @@ class Device:
 
     def write(self, target: Array, host: np.ndarray) -> None:
         """Copy to the device. The caller may change `host` afterwards."""
-        if host.size:
+        if host.size == 0:
+            return
+        if host.dtype == np.float64 and host.nbytes <= _MOST_PULLED_BYTES:
+            # Weights and tables: a copy would queue behind the load that is on its way.
+            staged = self.pinned(host.size, host.dtype)
+            staged[:] = host.reshape(-1)
+            self.run(_PULL, staged.ctypes.data, target)
+        else:
             target.set(host)
-            if self.is_pinned(host):  # only then does the copy outlive the call
-                self.synchronize()
+        self.synchronize()  # CUDA may read even pageable memory after `set` returns.
 
     def fetch(self, flat: Array) -> np.ndarray:
-        """A short-lived result on the host, through pinned memory. Synchronises."""
+        """A result in pinned memory, which is its own while any view of it lives. Synchronises."""
         return flat.get(out=self.pinned(flat.size, flat.dtype))

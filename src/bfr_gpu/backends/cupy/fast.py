@@ -1,4 +1,4 @@
-"""Launchers of the fused kernel, and of the tensor-core screen that can run before it."""
+"""Launchers of the fused kernel, and of the two screens that can run before it."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.job import Job
 from bfr_gpu.backends.cupy.programs import TILE, Program
 from bfr_gpu.backends.cupy.tables import DeviceTable
-from bfr_gpu.backends.protocol import Array
+from bfr_gpu.backends.protocol import Array, Shortlist
 
 # How many centres a thread scans at once.
 NARROW_GROUP, WIDE_GROUP, TENSOR_GROUP = 16, 64, 128
@@ -17,6 +17,7 @@ NARROW_GROUP, WIDE_GROUP, TENSOR_GROUP = 16, 64, 128
 _TF32_CAPABILITY = 80
 _TENSOR_BLOCKS_PER_PROCESSOR = 2  # all that its registers allow; more would only need more scratch
 _LEAST_SCRATCH_BYTES = 4 << 20
+_CANDIDATE_COST = 128  # an estimate: how many centres a dense scan does in one gather's time
 
 
 class Variant(NamedTuple):
@@ -26,22 +27,29 @@ class Variant(NamedTuple):
     by_precision: bool
     group: int
     tensor: bool = False
+    shortlisted: bool = False
 
     def program(self, filename: str, group: int) -> Program:
         return Program.of(filename, self.dtype, BY_PRECISION=int(self.by_precision), GROUP=group)
 
     def __str__(self) -> str:
-        return f"{'tensor-core' if self.tensor else 'fused'} kernel for {self.dtype} rows"
+        kind = "tensor-core" if self.tensor else "shortlist" if self.shortlisted else "fused"
+        return f"{kind} kernel for {self.dtype} rows"
 
 
-def variants(device: Device, dtype: Any, table: DeviceTable) -> list[Variant]:
+def variants(
+    device: Device, dtype: Any, table: DeviceTable, shortlist: Shortlist | None = None
+) -> list[Variant]:
     """The variants that suit a table, fastest first."""
     group = NARROW_GROUP if table.k <= 2 * NARROW_GROUP else WIDE_GROUP
     plain = Variant(np.dtype(dtype), table.by_precision, group)
     large = table.k > WIDE_GROUP and table.d >= 16 and table.k * table.d >= 1 << 14
+    suited = [plain]
     if large and device.capability >= _TF32_CAPABILITY:
-        return [plain._replace(tensor=True), plain]
-    return [plain]
+        suited.insert(0, plain._replace(tensor=True))
+    if shortlist is not None and shortlist.candidates.shape[1] * _CANDIDATE_COST <= table.k:
+        suited.insert(0, plain._replace(shortlisted=True))
+    return suited
 
 
 def _terms(
@@ -53,6 +61,7 @@ def _terms(
         terms = device.cupy.empty(padded * per_centre, np.float32)
         constants = device.cupy.empty(padded, np.float32)
         device.launch(program, "pack_terms", padded, table.packed, padded, terms, constants)
+        device.synchronize()  # before a thread on another stream can find them
         table.terms[program.filename, group] = terms, constants
     return table.terms[program.filename, group]
 
@@ -74,6 +83,18 @@ def screen(device: Device, variant: Variant, job: Job) -> Array:
     return bounds
 
 
+def _choose(device: Device, job: Job) -> Array:
+    """Put each row's best candidate in the labels, and return bounds that let it stand."""
+    assert job.shortlist is not None
+    rows, (groups, candidates) = job.rows, job.shortlist
+    lists = groups, device.upload(candidates.astype(np.int32, copy=False)), candidates.shape[1]
+    bounds = device.cupy.empty(len(rows), np.float32)
+    program, threads = Program.of("shortlist.cu", rows.dtype), len(rows) * min(job.table.d, 8)
+    inputs = rows, len(rows), job.table.packed, *lists
+    device.launch(program, "choose", threads, *inputs, job.labels, bounds)
+    return bounds
+
+
 def assign(device: Device, variant: Variant, job: Job) -> None:
     rows, table = job.rows, job.table
     program = variant.program("fused.cu", variant.group)
@@ -81,8 +102,8 @@ def assign(device: Device, variant: Variant, job: Job) -> None:
     inputs = rows, len(rows), table.packed, *terms, job.weights
     outputs = int(job.moments), job.labels, job.distances, job.mahalanobis, job.totals
     doubts = None
-    if variant.tensor:
-        bounds = screen(device, variant, job)
+    if variant.tensor or variant.shortlisted:
+        bounds = screen(device, variant, job) if variant.tensor else _choose(device, job)
         doubts = device.cupy.empty(len(rows), np.int64)
         device.launch(program, "assign", len(rows), *inputs, bounds, doubts, *outputs)
     device.launch(program, "assign", len(rows), *inputs, None, doubts, *outputs)

@@ -7,7 +7,7 @@ import numpy as np
 from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.tables import DeviceTable
 from bfr_gpu.backends.cupy.totals import zero_totals
-from bfr_gpu.backends.protocol import Array
+from bfr_gpu.backends.protocol import Array, Shortlist
 
 
 class Job(NamedTuple):
@@ -19,6 +19,7 @@ class Job(NamedTuple):
     distances: Array | None
     mahalanobis: Array | None
     totals: Array
+    shortlist: Shortlist | None
 
 
 def new_job(
@@ -30,6 +31,7 @@ def new_job(
     moments: bool = True,
     distances: bool = True,
     mahalanobis: bool = True,
+    shortlist: Shortlist | None = None,
     out: Array | None = None,
 ) -> Job:
     """A job with its outputs allocated."""
@@ -43,4 +45,5 @@ def new_job(
         distances=empty(len(rows), np.float64) if distances else None,
         mahalanobis=empty(len(rows), np.float64) if mahalanobis else None,
         totals=zero_totals(device, table, moments),
+        shortlist=shortlist,
     )

@@ -1,18 +1,17 @@
 """Loads on their way to the device, while the caller computes on the one before.
 
-A reader thread takes each load and copies it into one of two device slots, on the copy stream.
-Pageable memory goes through two pinned buffers, so that one is filled while the other is sent.
+The caller's own thread takes each load, one ahead, since an iterator may be tied to that thread.
+The copy stream then fills one of two device slots. Pageable memory goes through two pinned
+buffers, which other threads fill, so that one is filled while the other is sent.
 """
 
 import os
 import sys
-import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
-from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,148 +25,111 @@ _STAGING_THREADS = min(8, os.cpu_count() or 1)
 
 @dataclass
 class _Buffer:
-    """Flat memory that is reused, and the event after which it may be."""
+    """Flat memory that is reused. A pinned one has the event after which it may be."""
 
     memory: Any = None
-    released: Any = None
+    sent: Any = None
 
-    def holds(self, flat: np.ndarray) -> bool:
-        memory = self.memory
-        return memory is not None and memory.dtype == flat.dtype and memory.size >= flat.size
+    def fitted(self, flat: np.ndarray, allocate: Callable[[int, Any], Any]) -> Any:
+        if self.memory is None or self.memory.dtype != flat.dtype or self.memory.size < flat.size:
+            self.memory = None  # first, so that both are never held
+            self.memory = allocate(flat.size, flat.dtype)
+        return self.memory[: flat.size]
 
-    def wait(self) -> None:
-        if self.released is not None:
-            self.released.synchronize()
+
+class _Transfer(NamedTuple):
+    rows: Array
+    source: np.ndarray  # CuPy keeps no reference to the source of a copy.
+    release: Callable[[], object]  # returns once all is enqueued and the source may change
 
 
 class _Sender:
-    """Enqueues copies of host loads. It runs with the copy stream current."""
+    """Copies host loads to the device, one at a time."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._stream = device, device.copy_stream
-        self._staging = [_Buffer(), _Buffer()]
-        self._threads = ThreadPoolExecutor(_STAGING_THREADS, "bfr-gpu-staging")
+        self._slots, self._staging = [_Buffer(), _Buffer()], [_Buffer(), _Buffer()]
+        # One of these directs the others.
+        self._threads = ThreadPoolExecutor(_STAGING_THREADS + 1, "bfr-gpu-staging")
 
-    def send(self, load: np.ndarray, slot: _Buffer, pinned: bool) -> Array:
-        flat = load.reshape(-1)
-        if not slot.holds(flat):
-            slot.wait()  # The pool does not know that another stream uses this memory.
-            slot.memory = None  # first, so that both are never held
-            slot.memory = self._device.cupy.empty(flat.size, flat.dtype)
-        elif slot.released is not None:
-            self._stream.wait_event(slot.released)
-        target, step = slot.memory[: flat.size], CHUNK_BYTES // flat.itemsize
-        # Pinned loads go in chunks too, so that the caller's small copies can get in between.
-        for start in range(0, flat.size, step):
-            chunk = slice(start, start + step)
-            if pinned:
-                target[chunk].set(flat[chunk], stream=self._stream)
+    def start(self, load: Any) -> _Transfer:
+        device = self._device
+        with device.active():
+            # A device load among host loads may be overwritten as soon as the next is read.
+            host = device.upload(load).get() if on_device(load) else np.asarray(load, order="C")
+            flat = host.reshape(-1)
+            self._slots.reverse()
+            target = self._slots[0].fitted(flat, device.cupy.empty)
+            # Queued kernels may still use this memory: as a slot, or from before the pool lent it.
+            self._stream.wait_event(device.cupy.cuda.get_current_stream().record())
+            if flat.size and device.is_pinned(flat):
+                target.set(flat, stream=self._stream)
+                release = self._stream.record().synchronize
             else:
-                self._stage(flat[chunk], target[chunk])
-        return target.reshape(load.shape)
+                release = self._threads.submit(self._stage, flat, target).result
+            return _Transfer(target.reshape(host.shape), host, release)
 
-    def _stage(self, chunk: np.ndarray, target: Array) -> None:
-        self._staging.reverse()
-        buffer = self._staging[0]
-        buffer.wait()
-        if not buffer.holds(chunk):
-            buffer.memory = self._device.pinned(chunk.size, chunk.dtype)
-        staged = buffer.memory[: chunk.size]
-        pieces = min(_STAGING_THREADS, chunk.nbytes // _LEAST_PIECE_BYTES)
-        if pieces > 1:
+    def finish(self, transfer: _Transfer) -> Array:
+        """The rows, for kernels on the current stream. The source is no longer needed."""
+        with self._device.active():
+            transfer.release()
+            self._device.cupy.cuda.get_current_stream().wait_event(self._stream.record())
+        return transfer.rows
+
+    def _stage(self, flat: np.ndarray, target: Array) -> None:
+        # A new thread starts on GPU 0, and a `with` would return there and make a context.
+        self._device.cupy.cuda.Device(self._device.id).use()
+        step = CHUNK_BYTES // flat.itemsize
+        for start in range(0, flat.size, step):
+            self._staging.reverse()
+            buffer, chunk = self._staging[0], flat[start : start + step]
+            if buffer.sent is not None:
+                buffer.sent.synchronize()
+            staged = buffer.fitted(chunk, self._device.pinned)
+            pieces = max(1, min(_STAGING_THREADS, chunk.nbytes // _LEAST_PIECE_BYTES))
             parts = np.array_split(staged, pieces), np.array_split(chunk, pieces)
-            list(self._threads.map(np.copyto, *parts))
-        else:
-            np.copyto(staged, chunk)
-        target.set(staged, stream=self._stream)
-        buffer.released = self._stream.record()
+            list((self._threads.map if pieces > 1 else map)(np.copyto, *parts))
+            target[start : start + step].set(staged, stream=self._stream)
+            buffer.sent = self._stream.record()
 
     def close(self) -> None:
         self._threads.shutdown()
-        self._stream.synchronize()  # CuPy keeps no reference to the source of a copy.
-
-
-class _Pipeline:
-    def __init__(self, device: Device, loads: Iterator[Any]) -> None:
-        self._device, self._loads = device, loads
-        self._slots = _Buffer(), _Buffer()
-        self._free: SimpleQueue[_Buffer] = SimpleQueue()
-        # (rows, their arrival, their slot) for each load; then an error, or None at the end.
-        self._sent: SimpleQueue[tuple[Array, Any, _Buffer] | BaseException | None] = SimpleQueue()
-        self._closed = False
-
-    def _read(self) -> None:
-        try:
-            # A new thread starts on GPU 0, and would otherwise make a context there.
-            self._device.cupy.cuda.Device(self._device.id).use()
-            sender = _Sender(self._device)
-            try:
-                self._send_all(sender)
-            finally:
-                sender.close()
-        except BaseException as error:
-            self._sent.put(error)
-        else:
-            self._sent.put(None)
-
-    def _send_all(self, sender: _Sender) -> None:
-        device = self._device
-        for load in self._loads:
-            slot = self._free.get()
-            if self._closed:
-                return
-            with device.active():
-                # A device load among host loads may be overwritten as soon as the next is read.
-                host = device.upload(load).get() if on_device(load) else np.asarray(load, order="C")
-                pinned = host.size > 0 and device.is_pinned(host)
-                with device.copy_stream:
-                    rows = sender.send(host, slot, pinned)
-                arrival = device.copy_stream.record()
-            self._sent.put((rows, arrival, slot))
-            if pinned:
-                arrival.synchronize()  # Reading the next load may overwrite this one.
-            if self._closed:
-                return
-
-    def run(self) -> Generator[Array, None, None]:
-        device = self._device
-        for slot in self._slots:
-            self._free.put(slot)
-        reader = threading.Thread(target=self._read, name="bfr-gpu-reader", daemon=True)
-        reader.start()
-        try:
-            while (item := self._sent.get()) is not None:
-                if isinstance(item, BaseException):
-                    raise item
-                rows, arrival, slot = item
-                with device.active():
-                    device.cupy.cuda.get_current_stream().wait_event(arrival)
-                yield rows
-                with device.active():
-                    slot.released = device.cupy.cuda.get_current_stream().record()
-                self._free.put(slot)
-        finally:
-            if not sys.is_finalizing():  # by then the reader no longer runs
-                self._close(reader)
-
-    def _close(self, reader: threading.Thread) -> None:
-        self._closed = True
-        self._free.put(_Buffer())
-        reader.join()
         with self._device.active():
+            # The pools would lend out memory that a copy or a kernel still uses.
+            self._stream.synchronize()
             self._device.synchronize()
-        # A traceback may keep this object alive for long.
-        for slot in self._slots:
-            slot.memory = None
+        for buffer in *self._slots, *self._staging:
+            buffer.memory = None  # A traceback may keep this object alive for long.
+
+
+def _overlapped(device: Device, loads: Iterator[Any]) -> Generator[Array, None, None]:
+    sender = _Sender(device)
+    transfers = map(sender.start, loads)
+    try:
+        ahead = next(transfers, None)
+        while ahead is not None:
+            rows, ahead = sender.finish(ahead), None
+            try:
+                ahead = next(transfers, None)
+            except Exception:
+                yield rows  # An error arrives after the loads before it.
+                raise
+            yield rows
+    finally:
+        if not sys.is_finalizing():  # by then CuPy may be gone
+            sender.close()
 
 
 def _in_place(device: Device, loads: Iterator[Any]) -> Generator[Array, None, None]:
     for load in loads:
         with device.active():
             rows = device.upload(load)
-        yield rows
-        with device.active():
-            device.synchronize()  # The producer may refill this memory from another stream.
+        try:
+            yield rows
+        finally:
+            if not sys.is_finalizing():
+                with device.active():
+                    device.synchronize()  # The producer may refill this memory from another stream.
 
 
 def stream(device: Device, loads: Iterable[Any]) -> Generator[Array, None, None]:
@@ -177,4 +139,4 @@ def stream(device: Device, loads: Iterable[Any]) -> Generator[Array, None, None]
         return
     resident, remaining = on_device(first), chain(iter([first]), remaining)
     del first
-    yield from _in_place(device, remaining) if resident else _Pipeline(device, remaining).run()
+    yield from (_in_place if resident else _overlapped)(device, remaining)

@@ -56,3 +56,4 @@ class DeviceTable:
         device.write(self.packed[: host.size], host)
         sizes = host.size - cells, self.k, self.d, len(planes)
         device.run(_TRANSPOSE, *sizes, self.packed, size=cells)
+        device.synchronize()  # A model keeps its tables, and may next use them on another stream.

@@ -35,5 +35,5 @@ def fetch_totals(device: Device, table: DeviceTable, packed: Array) -> Totals:
         n_invalid=int(header[2]),
         listed=int(header.view(np.uint64)[3]),
         weight=accepted + rejected,
-        moments=Moments(accepted, first, second),
+        moments=Moments(accepted.copy(), first, second),
     )

@@ -10,7 +10,7 @@ from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.job import Job, new_job
 from bfr_gpu.backends.cupy.tables import DeviceTable
 from bfr_gpu.backends.cupy.totals import fetch_totals
-from bfr_gpu.backends.protocol import Table
+from bfr_gpu.backends.protocol import Shortlist, Table
 
 
 def _trial(variant: fast.Variant) -> tuple[np.ndarray, Table, np.ndarray]:
@@ -43,7 +43,10 @@ def _fault(device: Device, variant: fast.Variant) -> str | None:
     """What is wrong with a variant, if anything."""
     rows, table, weights = _trial(variant)
     inputs = device.upload(rows), DeviceTable(device, table), device.upload(weights)
-    reference, candidate = new_job(device, *inputs), new_job(device, *inputs)
+    # Both groups list every centre, in opposite orders.
+    centres, groups = np.arange(len(table.centres)), np.arange(len(rows), dtype=np.int32) % 2
+    everyone = Shortlist(device.upload(groups), np.array([centres, centres[::-1]], np.int32))
+    reference, candidate = new_job(device, *inputs), new_job(device, *inputs, shortlist=everyone)
     general.assign(device, reference)
     expected, _ = _results(device, reference)
     try:

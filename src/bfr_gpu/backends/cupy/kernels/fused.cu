@@ -149,7 +149,7 @@ __device__ inline void recheck(bool in_doubt, int& pick, Measure& sums, const Ti
 
 // Three uses, told apart by which pointers are null:
 //   neither `screened` nor `doubts`   all four steps, on every row
-//   both                              tensor.cu has scanned, leaving picks in `labels` and the
+//   both                              tensor.cu or shortlist.cu has left picks in `labels` and the
 //                                     runner-up bounds in `screened`; unproven rows go to `doubts`
 //   `doubts` alone                    all four steps, on the rows listed there
 // `weights`, `distances` and `mahalanobis` may be null.

@@ -1,0 +1,99 @@
+"""`BFR(backend="cupy")` from end to end, with the rows on the device."""
+
+import gc
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
+
+from bfr_gpu import BFR
+from tests.gpu import standin
+
+TRUTH = np.random.default_rng(0).integers(3, size=1500)
+ROWS = (12 * np.eye(4)[TRUTH] + np.random.default_rng(1).normal(size=(1500, 4))).astype("f4")
+
+
+def new_model(**options):
+    common = {"batch_size": 400, "sample_size": 256, "kmeans_backend": "builtin"}
+    return BFR(3, backend="cupy", random_state=0, **common | options)
+
+
+def from_device(gpu, array):
+    assert isinstance(array, gpu.device.cupy.ndarray)
+    return array.get()
+
+
+@pytest.mark.parametrize("assignment", ["euclidean", "likelihood", "mahalanobis", "cosine"])
+def test_device_input_gives_device_output(gpu, assignment):
+    there = gpu.upload(ROWS)
+    model = new_model(assignment=assignment).fit(there)
+    labels = from_device(gpu, model.labels_)
+    assert adjusted_rand_score(TRUTH, labels) == 1
+    assert isinstance(model.cluster_centers_, np.ndarray)
+    methods = "predict", "transform", "predict_proba", "outlier_score", "mahalanobis_distances"
+    found = {name: from_device(gpu, getattr(model, name)(there)) for name in methods}
+    assert_array_equal(model.predict(ROWS), labels, strict=True)
+    model.set_params(backend="numpy")
+    for name, values in found.items():
+        assert_allclose(values, getattr(model, name)(ROWS), rtol=1e-5, atol=1e-5, strict=True)
+
+
+def test_rows_with_nan_are_refused_or_skipped(gpu):
+    rows, bad = ROWS.copy(), [3, 700, 1499]
+    rows[bad, 2] = np.nan
+    there = gpu.upload(rows)
+    with pytest.raises(ValueError, match="NaN"):
+        new_model().fit(there[10:])
+    model = new_model(nonfinite="skip").fit(there)
+    labels = from_device(gpu, model.labels_)
+    assert np.flatnonzero(labels < 0).tolist() == bad
+    assert adjusted_rand_score(np.delete(TRUTH, bad), np.delete(labels, bad)) == 1
+    assert np.flatnonzero(np.isnan(from_device(gpu, model.outlier_score(there)))).tolist() == bad
+    assert np.isnan(from_device(gpu, model.transform(there))[bad]).all()
+
+
+@pytest.mark.parametrize("weights_on_device", [False, True])
+def test_weights_move_the_centres(gpu, weights_on_device):
+    weights = np.where(ROWS[:, 3] > 0, 3.0, 0.5) * (np.arange(len(ROWS)) % 7 > 0)
+    given = gpu.upload(weights) if weights_on_device else weights
+    model = new_model().fit(gpu.upload(ROWS), sample_weight=given)
+    means = [np.average(ROWS, axis=0, weights=weights * (j == TRUTH)) for j in range(3)]
+    centres = model.cluster_centers_
+    assert_allclose(centres[centres.argmax(axis=1).argsort()], means, atol=0.02)
+
+
+def test_a_model_pins_no_memory(emulated):
+    gc.collect()
+    before = set(standin._pinned)
+    models = new_model().fit(ROWS), new_model(sample_size=0).partial_fit(ROWS)
+    gc.collect()
+    assert all(model.labels_.max() == 2 for model in models)
+    assert set(standin._pinned) <= before
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_model_survives_running_out_of_memory(gpu, monkeypatch, on_device):
+    rows, cupy = gpu.upload(ROWS) if on_device else ROWS, gpu.device.cupy
+    empty, stops = cupy.empty, set()
+    for allowed in itertools.count(0, 3):  # allocations, until there are enough
+        model, turns = new_model(compute_labels=False).partial_fit(rows[:700]), iter(range(allowed))
+
+        def scarce(*arguments, turns=turns):
+            if next(turns, None) is None:
+                raise cupy.cuda.runtime.CUDARuntimeError(2)
+            return empty(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(cupy, "empty", scarce)
+            try:
+                model.partial_fit(rows[700:])
+                break
+            except MemoryError as error:
+                assert "memory_limit" in str(error)
+        stops.add(done := model._fitted.state.rows_read)
+        model.partial_fit(rows[done:])
+        assert model._fitted.state.rows_read == len(ROWS)
+        assert adjusted_rand_score(TRUTH, model.predict(ROWS)) == 1
+    assert stops == {700, 1100}
