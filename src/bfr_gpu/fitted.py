@@ -25,5 +25,13 @@ class Fitted:
     unlabelled: np.ndarray | None = None  # the latest batch, whose labels may yet be read
     cache: dict[str, Any] = field(default_factory=dict)  # holds back-end objects
 
+    @property
+    def least_rows(self) -> int:
+        return 1 if self.fixed["n_clusters"] == "auto" else int(self.fixed["n_clusters"])
+
+    @property
+    def can_finish(self) -> bool:
+        return self.state.rows_absorbed + self.state.pending_size >= self.least_rows
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "cache": {}}

@@ -41,6 +41,11 @@ _NUMBERS = {
 }
 
 
+_FLAGS = ("label_outliers", "standardize", "compute_labels")
+_OTHERS = ("init", "rs_clusterer", "memory_limit", "random_state", "verbose")
+NAMES = (*_CHOICES, *_INTEGERS, *_NUMBERS, *_FLAGS, *_OTHERS)
+
+
 def _refuse(name: str, value: Any, expected: str) -> ValueError:
     return ValueError(f"{name} must be {expected}, not {value!r}.")
 
@@ -63,7 +68,7 @@ def check_parameters(given: dict[str, Any]) -> None:
             allowed(value) if isinstance(value, Real) else (name, value) == ("threshold", None)
         ):
             raise _refuse(name, value, f"a number {wording}")
-    for name in ("label_outliers", "standardize", "compute_labels"):
+    for name in _FLAGS:
         if not isinstance(given[name], bool | np.bool_):
             raise _refuse(name, given[name], "True or False")
     if isinstance(given["init"], str) and given["init"] not in _INITS:
@@ -99,7 +104,7 @@ def stream_clusters(given: dict[str, Any]) -> int:
 def cutoff_for(given: dict[str, Any], d: int) -> float:
     """The squared Mahalanobis distance at which a row is no longer close enough."""
     if given["threshold"] is not None:
-        return float(given["threshold"]) ** 2 * d
+        return min(float(given["threshold"]), 1e150) ** 2 * d
     return float(chdtri(d, 1 - given["confidence"]))
 
 

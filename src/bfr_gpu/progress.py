@@ -13,13 +13,17 @@ def progress(shown: bool, action: str, n_rows: int | None) -> Iterator[Callable[
     from rich import progress as bars
     from rich.console import Console
 
+    class Unread(Console):
+        def on_broken_pipe(self) -> None:
+            self.quiet = True  # the job is worth more than its bar
+
     columns = (
         bars.TextColumn(action),
         bars.BarColumn(),
         bars.TextColumn("{task.completed:,.0f} rows"),
         bars.TimeElapsedColumn(),
     )
-    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+    with bars.Progress(*columns, console=Unread(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task(action, total=n_rows)
         yield lambda done: bar.update(task, completed=done)
         bar.update(task, total=bar.tasks[0].completed)

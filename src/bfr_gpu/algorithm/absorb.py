@@ -54,7 +54,8 @@ def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule:
     bad = np.empty(0, np.int64)
     if found.n_invalid:
         bad = np.flatnonzero(backend.download(found.labels) == INVALID)
-        state = skip(state, step, bad, backend.download(step.rows[backend.upload(bad)]))
+        span = backend.download(step.rows[int(bad[0]) : int(bad[-1]) + 1])
+        state = skip(state, step, bad, span[bad - bad[0]])
 
     cost, odds = 0.0, (0.0, np.zeros(len(centres)))
     if size:

@@ -131,7 +131,7 @@ def combine(first: State, second: State) -> State:
         return part._replace(groups=groups, numbers=numbers)
 
     compressed, retained = zip(first.leftovers, second.leftovers, strict=True)
-    counts = ("missing", "rows_read", "rows_skipped", "rows_absorbed", "cost", "evaluations")
+    counts = ("missing", "rows_read", "rows_skipped", "rows_absorbed", "cost")
     return replace(
         first,
         discard=Summary.stack([first.discard, second.discard]),
@@ -140,6 +140,7 @@ def combine(first: State, second: State) -> State:
             Summary.stack(compressed), Sample.join([retained[0], follow(retained[1])])
         ),
         total=first.total + second.total,
+        evaluations=0,  # what either has spent must not starve the search of both
         sample=(*first.sample, *map(follow, second.sample)),
         pending=(*first.pending, *map(follow, second.pending)),
         **{name: getattr(first, name) + getattr(second, name) for name in counts},

@@ -9,7 +9,7 @@ from bfr_gpu.algorithm.absorb import OnInvalid, Rule, Step, absorb, skip, unusab
 from bfr_gpu.algorithm.leftovers import claim
 from bfr_gpu.algorithm.points import Points
 from bfr_gpu.algorithm.regroup import Pool, thin_sample
-from bfr_gpu.algorithm.rules import describe, table_for, tie_chances
+from bfr_gpu.algorithm.rules import Prior, describe, table_for, tie_chances
 from bfr_gpu.algorithm.sample import Sample
 from bfr_gpu.algorithm.seeding import seed_without_singletons
 from bfr_gpu.algorithm.settings import Settings
@@ -109,9 +109,13 @@ class Stream:
         state = replace(state, regroup_rows=held.size, evaluations=context.evaluations)
         if not settings.sample_size:
             leftovers = state.leftovers._replace(retained=held.take(alone))
-            return replace(
-                state, discard=basis, leftovers=leftovers, total=total, rows_absorbed=held.size
-            ).recorded()
+            return (
+                replace(
+                    state, discard=basis, leftovers=leftovers, total=total, rows_absorbed=held.size
+                )
+                .refreshed()
+                .recorded()
+            )
         prior = state.prior._replace(row_weight=float(held.weights.mean()))
         clusters = describe(basis, prior, spherical=settings.spherical)
         table = table_for(clusters, "euclidean", state.metric, _LENIENCE * settings.cutoff)
@@ -124,7 +128,9 @@ class Stream:
         """With a sample, rows stream by distance alone: `assignment` has its say at the finish."""
         latest, settings = self._latest, self.settings
         if latest is None or latest[0] is not state.basis:
-            clusters = describe(state.basis, state.prior, spherical=settings.spherical)
+            # From the basis alone, so that a resumed run makes the same table.
+            prior = Prior(state.basis.n.sum() / state.basis_rows, state.ties)
+            clusters = describe(state.basis, prior, spherical=settings.spherical)
             assignment = "euclidean" if settings.sample_size else settings.assignment
             table = table_for(clusters, assignment, state.metric, settings.cutoff)
             self._latest = latest = state.basis, Rule(table, self.backend.prepare(table))
@@ -136,9 +142,11 @@ class Stream:
         if not settings.sample_size:
             return self._claim_groups(state).recorded()
         full = state.sample_size > 2 * settings.sample_size
-        if full or budget.stream_effort(state, settings).allows(state.evaluations):
-            if self._has_changed(before, state) or (full and budget.may_look(state, settings)):
-                return self._regroup(before, state, step)
+        may_work = full or budget.stream_effort(state, settings).allows(state.evaluations)
+        if may_work and (
+            self._has_changed(before, state) or (full and budget.may_look(state, settings))
+        ):
+            return self._regroup(before, state, step)
         if state.rows_absorbed >= _REFRESH * state.basis_rows:
             state = state.refreshed()
         if full:

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bfr_gpu import estimator
 from bfr_gpu.algorithm.state import State
+from bfr_gpu.checks import doubts
 from bfr_gpu.dask import work
 from bfr_gpu.dask.graph import fit_graph, places
 from bfr_gpu.dask.partitions import (
@@ -132,7 +133,7 @@ class BFR(estimator.BFR):
             split_weights(sample_weight, partitions),
         )
         state, model = fit_graph(job, partitions, weights, streams, before).compute()
-        for doubt in estimator._doubts(model):
+        for doubt in doubts(model):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
         self._fitted = replace(start, state=state, result=(state, model), cache={})
 

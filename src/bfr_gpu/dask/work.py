@@ -13,7 +13,8 @@ from bfr_gpu.algorithm.budget import stream_effort
 from bfr_gpu.algorithm.finish import Model, finish
 from bfr_gpu.algorithm.regroup import Pool
 from bfr_gpu.algorithm.state import State, combine
-from bfr_gpu.estimator import BFR, _check_enough_rows
+from bfr_gpu.checks import check_enough_rows
+from bfr_gpu.estimator import BFR
 from bfr_gpu.fitted import Fitted
 from bfr_gpu.sources import Source, open_source
 
@@ -51,22 +52,20 @@ class Job:
         state = reduce(combine, states)
         if not state.seeded and state.pending_size <= self.start.sample_size:
             return state
-        if state.rows_absorbed + state.pending_size < BFR._least_rows(self.start):
+        if not replace(self.start, state=state).can_finish:
             return state
         model = self._model(state)
         stream = model._stream(model._held)
-        fresh = _with_fresh_budget(state)
-        pool = Pool(fresh.context(stream.backend, stream.settings), fresh)
-        found = pool.solve(stream.settings.n_clusters, stream_effort(fresh, stream.settings)).found
-        return _with_earlier_work(pool.rebuild(found.groups).state, state)
+        pool = Pool(state.context(stream.backend, stream.settings), state)
+        found = pool.solve(stream.settings.n_clusters, stream_effort(state, stream.settings)).found
+        return pool.rebuild(found.groups).state
 
     def conclude(self, *states: State) -> tuple[State, Model]:
         state = reduce(combine, states)
         model = self._model(state)
-        _check_enough_rows(model._held, model._least_rows(model._held))
+        check_enough_rows(model._held, model._held.least_rows)
         stream, regroup = model._stream(model._held), len(states) > 1
-        final, result = finish(stream, _with_fresh_budget(state), regroup=regroup)
-        return _with_earlier_work(final, state), result
+        return finish(stream, state, regroup=regroup)
 
     def _model(self, state: State) -> BFR:
         model = BFR(**self.params)
@@ -103,12 +102,3 @@ def _located(place: str | None) -> Iterator[None]:
         if place is None:
             raise
         raise ValueError(f"In {place}: {error}") from error
-
-
-def _with_fresh_budget(state: State) -> State:
-    """Every stream has paid for its own start, which together may be more than one is allowed."""
-    return replace(state, evaluations=0)
-
-
-def _with_earlier_work(state: State, earlier: State) -> State:
-    return replace(state, evaluations=state.evaluations + earlier.evaluations)
