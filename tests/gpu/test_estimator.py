@@ -2,6 +2,8 @@
 
 import gc
 import itertools
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -64,6 +66,15 @@ def test_weights_move_the_centres(gpu, weights_on_device):
     assert_allclose(centres[centres.argmax(axis=1).argsort()], means, atol=0.02)
 
 
+def test_rows_from_a_cursor_that_is_tied_to_its_thread(gpu):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table points (a, b, c, d)")
+        database.executemany("insert into points values (?, ?, ?, ?)", ROWS.tolist())
+        cursor = database.execute("select * from points")
+        model = new_model().fit(map(np.array, iter(lambda: cursor.fetchmany(100), [])))
+    assert adjusted_rand_score(TRUTH, model.predict(ROWS)) == 1
+
+
 def test_a_model_pins_no_memory(emulated):
     gc.collect()
     before = set(standin._pinned)
@@ -80,10 +91,10 @@ def test_a_model_survives_running_out_of_memory(gpu, monkeypatch, on_device):
     for allowed in itertools.count(0, 3):  # allocations, until there are enough
         model, turns = new_model(compute_labels=False).partial_fit(rows[:700]), iter(range(allowed))
 
-        def scarce(*arguments, turns=turns):
+        def scarce(*arguments, turns=turns, **options):
             if next(turns, None) is None:
                 raise cupy.cuda.runtime.CUDARuntimeError(2)
-            return empty(*arguments)
+            return empty(*arguments, **options)
 
         with monkeypatch.context() as patch:
             patch.setattr(cupy, "empty", scarce)

@@ -78,15 +78,11 @@ def test_pytorch_tensors_are_used_in_place(hardware):
 
 def test_running_out_of_memory(hardware):
     rows, centres = blobs(1 << 20, 16, 4)
-    pool = hardware.device.cupy.get_default_memory_pool()
     with pytest.raises(MemoryError, match="memory_limit or batch_size"):
         hardware.allocate((1 << 42,), np.uint8)
-    limit = pool.get_limit()
-    pool.free_all_blocks()
-    pool.set_limit(size=pool.total_bytes() + rows.nbytes // 2)
-    try:
-        with pytest.raises(MemoryError, match="memory_limit or batch_size"):
-            list(hardware.stream([rows, rows]))
-    finally:
-        pool.set_limit(size=limit)
+    cuda = hardware.device.cupy.cuda
+    pool = cuda.MemoryPool()  # The default one may have room inside blocks that it cannot free.
+    pool.set_limit(size=rows.nbytes * 3 // 2)
+    with cuda.using_allocator(pool.malloc), pytest.raises(MemoryError, match="memory_limit"):
+        list(hardware.stream([rows, rows]))
     check_assign(hardware, rows[:1000], Table(centres))
