@@ -54,6 +54,12 @@ class FittedAttributes(ABC):
         return self._result[1].counts
 
     @property
+    def weights_(self) -> np.ndarray:
+        """(k,): each cluster's share of the weight, as the likelihood uses it."""
+        weights = self._result[1].clusters.weights
+        return weights / weights.sum()
+
+    @property
     def inertia_(self) -> float:
         """`-score(X)` of the rows fitted: exact if the fit labelled them, else estimated."""
         return self._result[1].inertia

@@ -113,6 +113,8 @@ class Driver(FittedAttributes):
 
     def _begin(self, source: Source) -> Fitted:
         """An empty stream for these parameters and this source's columns."""
+        needs = self._needs(self._given(), source.n_features)
+        needs.check(self._limit, source)
         if isinstance(self.random_state, np.random.Generator):
             key = self.random_state.bytes(8)
         elif isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
@@ -121,11 +123,16 @@ class Driver(FittedAttributes):
             key = check_random_state(self.random_state).bytes(8)
         state = State.start(int.from_bytes(key), source.n_features)
         fixed = {name: getattr(self, name) for name in parameters.FIXED}
-        return Fitted(state, self._sample_size(source.n_features), fixed, source.columns)
+        return Fitted(state, needs.sample_rows(self._limit), fixed, source.columns)
 
-    def _sample_size(self, d: int) -> int:
-        limit, k = memory.parse_bytes(self.memory_limit), parameters.stream_clusters(vars(self))
-        return memory.plan_sample(limit, k, d, self.sample_size)
+    def _needs(self, given: dict[str, Any], d: int) -> memory.Needs:
+        k, spherical = parameters.stream_clusters(given), given["assignment"] == "cosine"
+        backend = get_backend(self.backend)
+        return memory.Needs(k, d, given["sample_size"], self.batch_size, backend, spherical)
+
+    @property
+    def _limit(self) -> int:
+        return memory.parse_bytes(self.memory_limit)
 
     def _continued(self) -> Fitted:
         """The stream, checked to be one that can go on under the present parameters."""
@@ -165,12 +172,10 @@ class Driver(FittedAttributes):
         made_for, stream = held.cache.get("stream", ({}, None))
         if stream is None or any(made_for.get(name) is not value for name, value in given.items()):
             parameters.check_parameters(given)
-            backend, d = get_backend(self.backend), held.state.n_features
-            settings = parameters.settings_for(given | held.fixed, backend, d, held.sample_size)
-            limit = memory.parse_bytes(self.memory_limit)
-            stream = Stream(
-                backend, settings, memory.plan_load(limit, d, self.batch_size, backend.load_bytes)
-            )
+            d, in_force = held.state.n_features, given | held.fixed
+            needs = self._needs(in_force, d)
+            settings = parameters.settings_for(in_force, needs.backend, d, held.sample_size)
+            stream = Stream(needs.backend, settings, needs.load_rows(self._limit))
             held.cache["stream"] = given, stream
         return stream
 
@@ -190,18 +195,16 @@ class Driver(FittedAttributes):
             )
         return source
 
-    def _reader(self, source: Source, held: Fitted, sample_weight: Any, width: int = 0) -> Reader:
-        """`width` is the number of results per row, when there are many."""
-        stream, d = self._stream(held), source.n_features
-        limit, k = memory.parse_bytes(self.memory_limit), stream.settings.n_clusters
-        size = stream.batch_size
-        if width:
-            size = min(size, memory.plan_load(limit, d + width, None, stream.backend.load_bytes))
-        rows = size if source.n_rows is None else min(size, source.n_rows)
-        memory.check_fits(limit, k, d, held.sample_size, rows, source.reader_bytes(size))
+    def _reader(
+        self, source: Source, held: Fitted, sample_weight: Any, width: int | None = None
+    ) -> Reader:
+        """A pass that only applies the model gives `width`: 0, or its many results per row."""
+        given = held.fixed | {"sample_size": held.sample_size if width is None else 0}
+        needs, limit = self._needs(given, source.n_features)._replace(width=width or 0), self._limit
+        needs.check(limit, source)
         weights = check_weights(sample_weight, source.n_rows)
-        skip, spherical = self.nonfinite == "skip", stream.settings.spherical
-        return Reader(source, stream.backend, size, spherical, skip, bool(self.verbose), weights)
+        options = (needs.spherical, self.nonfinite == "skip", bool(self.verbose))
+        return Reader(source, needs.backend, needs.load_rows(limit), *options, weights)
 
     def _tables(self, rule: str | None = None) -> Tables:
         held, model = self._held, self._result[1]

@@ -251,7 +251,8 @@ class BFR(Driver, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         changed.init = changed.init if isinstance(changed.init, str) else "overcluster"
         parameters.check_parameters(vars(changed))
         fixed = {name: getattr(changed, name) for name in parameters.FIXED}
-        size = max(held.sample_size, changed._sample_size(held.state.n_features))
+        needs = changed._needs(fixed, held.state.n_features)
+        size = max(held.sample_size, needs.sample_rows(self._limit))
         changed._conclude(replace(held, sample_size=size, fixed=fixed, cache={}), True)
         return changed
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bfr_gpu.algorithm.finish import Model
 from bfr_gpu.algorithm.state import State
+from bfr_gpu.backends import get_backend
 
 
 @dataclass(eq=False)
@@ -34,4 +35,7 @@ class Fitted:
         return self.state.rows_absorbed + self.state.pending_size >= self.least_rows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "cache": {}}
+        labels = self.labels
+        if labels is not None and not isinstance(labels, np.ndarray):
+            labels = get_backend("cupy").download(labels)  # so that it opens without a GPU
+        return {**self.__dict__, "labels": labels, "cache": {}}

@@ -132,8 +132,8 @@ class Labeller:
         in_place = source.on_device or backend.name != "cupy"
         allocate = backend.allocate if in_place else np.empty
         tail = (len(self.totals.counts),) if wide else ()
-        known = source.n_rows is not None and source.n_rows > self.reader.batch_size
-        result = allocate((source.n_rows, *tail), dtype) if known else None
+        n_rows = source.n_rows or 0
+        result = allocate((n_rows, *tail), dtype) if n_rows > self.reader.batch_size else None
         parts = []
         with closing(self.reader.batches("Labelling")) as batches:
             for batch in batches:

@@ -6,7 +6,10 @@ table gives the same model whatever its format and whatever memory happens to be
 
 import re
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+
+from bfr_gpu.backends.protocol import Backend
+from bfr_gpu.sources import Source
 
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -16,13 +19,13 @@ _LEAST_LOAD = 64
 
 def parse_bytes(size: Any) -> int:
     """Bytes, from a number or from text such as "512MiB" or "2GB"."""
-    count = size if isinstance(size, Real) and not isinstance(size, bool) else 0
+    count = float(size) if isinstance(size, Real) and not isinstance(size, bool) else 0.0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
         number, unit, binary = match.groups()
         count = float(number) * ((1024 if binary else 1000) ** _UNITS[unit.lower()] if unit else 1)
-    if not 1 <= float(count) < 2**63:
+    if not 1 <= count < 2**63:
         raise ValueError(f'memory_limit must be a size such as "512MiB" or "2GB", not {size!r}.')
-    return int(float(count))
+    return int(count)
 
 
 def format_bytes(count: float) -> str:
@@ -41,51 +44,56 @@ def _sample_bytes(size: int, d: int) -> int:
     return size * (5 * 8 * d + 600)
 
 
-def _load_bytes(rows: int, d: int) -> int:
-    """A load on a device or at unit length, and the per-row results."""
-    return rows * (16 * d + 48)
+class Needs(NamedTuple):
+    """What a pass depends on, apart from the limit."""
 
+    k: int
+    d: int
+    sample_size: int | str  # as asked, or as fixed when the stream began
+    batch_size: int | None
+    backend: Backend
+    spherical: bool
+    width: int = 0  # results per row, when there are many
 
-def _refuse(limit: int, needed: float, what: str, remedy: str) -> ValueError:
-    return ValueError(
-        f"memory_limit is {format_bytes(limit)}, but {what} at least {format_bytes(needed)}. "
-        f"Raise memory_limit to that, or {remedy}."
-    )
-
-
-def plan_sample(limit: int, k: int, d: int, asked: int | str) -> int:
-    """The sample size. The model and the sample may take two thirds of the limit."""
-    least = max(_LEAST_ROWS_PER_CLUSTER * k, 256)
-    if asked == "auto":
-        room = (2 * limit // 3 - _model_bytes(k, d)) // _sample_bytes(1, d)
+    def sample_rows(self, limit: int) -> int:
+        """The model and the sample take at most half of the limit, unless they need more."""
+        if self.sample_size != "auto":
+            return int(self.sample_size)
+        k, d = self.k, self.d
+        room = (limit // 2 - _model_bytes(k, d)) // _sample_bytes(1, d)
         wanted = max(min(max(256 * k, 8192), 16384), 64 * k)
-        size = max(min(wanted, room), least)
-    elif 0 < int(asked) < 2 * k:
-        raise ValueError(
-            f"sample_size={asked} is too small for {k} clusters. Give at least {2 * k}, "
-            '"auto", or 0 for no sample.'
-        )
-    else:
-        size = int(asked)
-    needed = 1.5 * (_model_bytes(k, d) + _sample_bytes(size or least, d))
-    if needed > limit + 2:
-        what = f"{k:,} clusters of {d:,} columns, with a sample of {size:,} rows, need"
-        raise _refuse(limit, needed, what, "use fewer clusters or columns")
-    return size
+        return max(min(wanted, room), _LEAST_ROWS_PER_CLUSTER * k, 256)
 
+    def load_rows(self, limit: int) -> int:
+        """A small share of the limit, since the reader holds several loads."""
+        share = min(limit // (8 if self.backend.name == "cupy" else 16), self.backend.load_bytes)
+        fitting = max(share // (8 * (self.d + self.width) + 16), _LEAST_LOAD)
+        if self.batch_size is None:
+            return fitting
+        return min(self.batch_size, fitting) if self.width else int(self.batch_size)
 
-def plan_load(limit: int, d: int, asked: int | None, useful_bytes: int) -> int:
-    """Rows per load: a sixteenth of the limit, which leaves room for the reader's buffers."""
-    if asked is not None:
-        return int(asked)
-    share = limit // (16 if useful_bytes <= 64 << 20 else 8)
-    return max(min(share, useful_bytes) // (8 * d + 16), _LEAST_LOAD)
+    def total(self, limit: int, source: Source) -> int:
+        """The larger of what the host and the device hold."""
+        size = self.load_rows(limit)
+        rows = size if source.n_rows is None else min(size, source.n_rows)
+        load, results = 8 * rows * self.d, rows * (48 + 32 * self.width)
+        held = _model_bytes(self.k, self.d) + _sample_bytes(self.sample_rows(limit), self.d)
+        host, device = source.reader_bytes(size) + self.spherical * load, 0
+        if self.backend.name == "cupy":
+            # Two pinned buffers; two slots and the tensor cores' scratch.
+            host, device = host + 2 * min(load, 64 << 20), load * (5 + 2 * self.spherical) // 2
+        return held + results + max(host, device)
 
-
-def check_fits(limit: int, k: int, d: int, sample_size: int, rows: int, reader_bytes: int) -> None:
-    needed = (
-        _model_bytes(k, d) + _sample_bytes(sample_size, d) + _load_bytes(rows, d) + reader_bytes
-    )
-    if needed > limit:
-        what = f"reading this input in loads of {rows:,} rows of {d:,} columns needs"
-        raise _refuse(limit, needed, what, "lower batch_size")
+    def check(self, limit: int, source: Source) -> None:
+        """Refuse a limit that is too low, naming one that is enough."""
+        enough = limit
+        # A higher limit brings larger loads and a larger sample.
+        while (needed := self.total(enough, source)) > enough:
+            enough = parse_bytes(format_bytes(1.02 * needed))
+        if enough > limit:
+            smaller = "a smaller batch_size, " * (self.batch_size is not None)
+            raise ValueError(
+                f"memory_limit is {format_bytes(limit)}, but this input, with {self.k:,} clusters of "
+                f"{self.d:,} columns, needs at least {format_bytes(enough)}. Raise memory_limit to "
+                f"that, or use {smaller}fewer clusters or fewer columns."
+            )

@@ -82,6 +82,11 @@ def check_parameters(given: dict[str, Any]) -> None:
 
 
 def _check_combinations(given: dict[str, Any]) -> None:
+    least = 2 * stream_clusters(given)
+    if given["sample_size"] != "auto" and 0 < given["sample_size"] < least:
+        raise _refuse(
+            "sample_size", given["sample_size"], f'{least} or more, "auto", or 0 for none'
+        )
     if given["standardize"] and given["assignment"] == "cosine":
         raise ValueError(
             'standardize cannot be combined with assignment="cosine": scaling columns would change '

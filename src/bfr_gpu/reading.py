@@ -1,7 +1,7 @@
 """Take a source's loads to a back end, with their weights and row numbers."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bfr_gpu.algorithm.absorb import LARGEST_VALUE, unusable
+from bfr_gpu.backends import get_backend
 from bfr_gpu.backends.protocol import Array, Backend
 from bfr_gpu.progress import progress
 from bfr_gpu.sources import Source
@@ -25,7 +26,8 @@ def check_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray | None:
     if sample_weight is None:
         return None
     if hasattr(sample_weight, "__cuda_array_interface__"):
-        sample_weight = np.from_dlpack(sample_weight, device="cpu")
+        device = get_backend("cupy")
+        sample_weight = device.download(device.upload(sample_weight))
     weights = np.asarray(sample_weight, np.float64)
     if weights.ndim == 0 and n_rows is not None:
         weights = np.broadcast_to(weights, n_rows)
@@ -56,7 +58,9 @@ class Reader:
     verbose: bool
     weights: np.ndarray | None = None
 
-    def batches(self, action: str, start: int = 0, *, kept: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, action: str, start: int = 0, *, kept: bool = False
+    ) -> Generator[Batch, None, None]:
         """Close the iterator when leaving it early, so that files and threads are released."""
         tables: deque[Any] = deque()  # the back end may read ahead
 
@@ -90,7 +94,7 @@ class Reader:
         what = "NaN or a missing value" if np.isnan(values[column]) else "infinity"
         if np.isfinite(values[column]):
             column = int(np.abs(values).argmax())
-            what = f"{values[column]:g}, which is too large to square (the limit is {LARGEST_VALUE:g}),"
+            what = f"{values[column]:g}, too large to square (the limit is {LARGEST_VALUE:g}),"
         raise ValueError(
             f"Input contains {what} at {self.source.locate(row, column)}. Fill or drop such rows, "
             'or pass nonfinite="skip" to leave them out and label them -1.'

@@ -63,8 +63,13 @@ def test_more_than_2_to_the_31_comparisons_in_a_load():
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize(
     ("dtype", "low", "high"),
-    [("f2", (300, 301), (900, 901)), ("u1", (4, 5), (250, 251)), ("i8", (4, 5), (2**40, 2**40 + 1)), (">f4", (1, 2), (80, 81))],
-)  # fmt: skip
+    [
+        ("f2", (300, 301), (900, 901)),
+        ("u1", (4, 5), (250, 251)),
+        ("i8", (4, 5), (2**40, 2**40 + 1)),
+        (">f4", (1, 2), (80, 81)),
+    ],
+)
 def test_centres_are_the_float64_means(backend_name, dtype, low, high, ordered):
     rng = np.random.default_rng(0)
     halves = [rng.choice(values, (12_000, 2)).astype(dtype) for values in (low, high)]
@@ -89,8 +94,15 @@ def read_only(rows):
 
 @pytest.mark.parametrize(
     "layout",
-    [np.asfortranarray, lambda rows: rows[::-1].copy()[::-1], read_only, reusing_one_buffer, sparse.csr_array, np.float64],
-)  # fmt: skip
+    [
+        np.asfortranarray,
+        lambda rows: rows[::-1].copy()[::-1],
+        read_only,
+        reusing_one_buffer,
+        sparse.csr_array,
+        np.float64,
+    ],
+)
 def test_the_layout_changes_nothing(layout):
     expected = model().fit(B).cluster_centers_
     np.testing.assert_array_equal(model().fit(layout(B)).cluster_centers_, expected)

@@ -47,7 +47,7 @@ def skip(state: State, step: Step, positions: np.ndarray, rows: np.ndarray) -> S
 
 def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule: Rule) -> State:
     """Accepted rows go to DS, isolated ones on to CS and RS, and the rest to the fringes."""
-    centres, size = rule.table.centres, settings.sample_size
+    centres, size, prior = rule.table.centres, settings.sample_size, state.prior
     weights = None if step.weights is None else backend.upload(step.weights)
     found = backend.assign(step.rows, rule.prepared, weights, moments=True, distances=True)
     assert found.moments is not None
@@ -84,7 +84,7 @@ def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule:
     if not lone.size:
         return state
     context, pooled = state.context(backend, settings), pooled_variance(state.basis)
-    leftovers = add_isolated(context, state.leftovers, lone, state.prior, pooled)
+    leftovers = add_isolated(context, state.leftovers, lone, prior, pooled)
     return replace(state, leftovers=leftovers, evaluations=context.evaluations)
 
 

@@ -59,7 +59,7 @@ def _one_at_a_time(points: Points, k: int, farthest: bool) -> np.ndarray:
     spread = _Spread(points, random_rows(points, 1))
     while len(spread.picked) < k and spread.distances.max() > 0:
         if farthest:
-            spread.add(spread.distances.argmax(keepdims=True))
+            spread.add(np.array([spread.distances.argmax()]))
         else:
             spread.add_by_cost(1)
     return spread.centres

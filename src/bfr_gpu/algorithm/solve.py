@@ -49,6 +49,8 @@ def solve(
     exact = ~strays if exact is None else exact
     found = _cluster(points, centres, k, effort)
     for _ in range(_STRAY_ROUNDS if points.context.settings.spares_strays else 0):
+        if strays.any() and not effort.allows(points.context.evaluations):
+            break
         more = find_strays(points, found, exact[~strays], effort)
         if not len(more):
             break

@@ -106,7 +106,7 @@ class State:
             self.rows_absorbed,
             float(self.discard.n.sum()),
             float(self.fringe.n.sum() + compressed.n.sum()),
-            np.count_nonzero(self.fringe.n) + len(compressed),
+            int(np.count_nonzero(self.fringe.n)) + len(compressed),
             retained.size,
             self.sample_size,
         )
@@ -130,15 +130,14 @@ def combine(first: State, second: State) -> State:
         numbers = np.where(part.numbers < 0, part.numbers, part.numbers + first.rows_read)
         return part._replace(groups=groups, numbers=numbers)
 
-    compressed, retained = zip(first.leftovers, second.leftovers, strict=True)
+    compressed = Summary.stack([first.leftovers.compressed, second.leftovers.compressed])
+    retained = Sample.join([first.leftovers.retained, follow(second.leftovers.retained)])
     counts = ("missing", "rows_read", "rows_skipped", "rows_absorbed", "cost")
     return replace(
         first,
         discard=Summary.stack([first.discard, second.discard]),
         fringe=Summary.stack([first.fringe, second.fringe]),
-        leftovers=Leftovers(
-            Summary.stack(compressed), Sample.join([retained[0], follow(retained[1])])
-        ),
+        leftovers=Leftovers(compressed, retained),
         total=first.total + second.total,
         evaluations=0,  # what either has spent must not starve the search of both
         sample=(*first.sample, *map(follow, second.sample)),

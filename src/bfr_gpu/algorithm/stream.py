@@ -56,9 +56,9 @@ class Stream:
     def seed_early(self, state: State) -> State:
         """Seed from what there is, so that clusters have numbers to keep."""
         enough = self.settings.init_oversampling * self.settings.n_clusters
-        if state.seeded or state.pending_size < max(enough, min(self.batch_size, 256)):
-            return state
-        return self.flush(state)
+        if not self.settings.sample_size:  # these seeds are for good
+            enough = max(enough, min(self.batch_size, 256))
+        return state if state.seeded or state.pending_size < enough else self.flush(state)
 
     def flush(self, state: State) -> State:
         """Take a step with the pending rows."""
@@ -128,8 +128,9 @@ class Stream:
         """With a sample, rows stream by distance alone: `assignment` has its say at the finish."""
         latest, settings = self._latest, self.settings
         if latest is None or latest[0] is not state.basis:
-            # From the basis alone, so that a resumed run makes the same table.
-            prior = Prior(state.basis.n.sum() / state.basis_rows, state.ties)
+            prior = state.prior
+            if settings.sample_size:  # from the basis alone, so that a resumed run agrees
+                prior = Prior(state.basis.n.sum() / state.basis_rows, state.ties)
             clusters = describe(state.basis, prior, spherical=settings.spherical)
             assignment = "euclidean" if settings.sample_size else settings.assignment
             table = table_for(clusters, assignment, state.metric, settings.cutoff)
@@ -173,7 +174,7 @@ class Stream:
         rescaled = state.metric is not None and bool(
             np.abs(np.log(standardising_metric(state.total) / state.metric)).max() > np.log(4)
         )
-        young = state.regroup_rows < size and state.rows_absorbed >= 2 * state.regroup_rows
+        young = state.regroup_rows < size and state.rows_absorbed >= 4 * state.regroup_rows
         crowded = state.isolated_since > size // 8
         return rescaled or young or crowded or self._surprised(before, state)
 

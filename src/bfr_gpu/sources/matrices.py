@@ -24,8 +24,8 @@ def matrix_header(shape: tuple[int, ...], dtype: np.dtype, name: str) -> Header:
         raise ValueError(f"{name} has shape {shape}. Reshape it to rows by columns.")
     if len(shape) == 2 and shape[1] > MOST_COLUMNS:
         raise ValueError(
-            f"{name} has {shape[1]:,} columns, and rows are clustered dense, up to {MOST_COLUMNS:,} "
-            "columns wide. Reduce the columns first, with TruncatedSVD for example."
+            f"{name} has {shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}, since rows are "
+            "clustered dense. Reduce the columns first, with TruncatedSVD for example."
         )
     columns = _numbered_columns(shape[1] if len(shape) == 2 else 1, load_dtype(dtype))
     return Header(columns, named=False, n_rows=shape[0])

@@ -10,7 +10,7 @@ from bfr_gpu.backends.numba.exact import Outputs, moments_offset
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks
 from bfr_gpu.backends.numba.pairwise import CHUNK, blend_blocks, neighbour_blocks, score_blocks
 from bfr_gpu.backends.numba.screen import scratch_size
-from bfr_gpu.backends.numba.tables import NO_SCREEN, PANEL, Layouts, aligned_zeros
+from bfr_gpu.backends.numba.tables import PANEL, Layouts, aligned_zeros, no_screen
 from bfr_gpu.backends.numba.threads import block_count, run_blocks
 from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
 from bfr_gpu.backends.numba.unit import normalise_blocks
@@ -112,8 +112,9 @@ class NumbaBackend(NumpyBackend):
         (n, d), k, working = rows.shape, prepared.k, working_type(rows)
         tiles, groups, candidates = _tiles(rows, k, shortlist)
         compared = candidates.shape[1]
-        screened = compared == k and _worth_screening(n, k, d)
-        screen = prepared.screen(working) if screened else NO_SCREEN
+        prepared.rows_scanned += n
+        screened = compared == k and _worth_screening(prepared.rows_scanned, k, d)
+        screen = prepared.screen(working) if screened else no_screen(working)
         tables = (prepared.exact, prepared.direct(working), screen)
         outputs = Outputs(
             _writable(weights),
@@ -162,16 +163,16 @@ class NumbaBackend(NumpyBackend):
     ) -> Draw:
         n, d = rows.shape
         tiles, drawn = as_tiles(rows), np.empty(n, np.uint8)
-        totals = _Totals(prepared, n // 16, n * (2 + d / 16), moments=True)
+        totals = _Totals(prepared, n // 16, n * (4 + d / 16), moments=True)
         key = (lottery.key & 0xFFFFFFFF, lottery.key >> 32)
-        terms = (float(lottery.per_cost), *key, int(lottery.first_row), bool(lottery.isolate_all))
+        odds = (float(lottery.per_cost), float(lottery.per_weight.max()))
+        terms = (*odds, *key, int(lottery.first_row), bool(lottery.isolate_all))
         given = (found.labels, found.distances, _writable(weights), _writable(lottery.per_weight))
 
         def work(tickets: np.ndarray) -> None:
             draw_blocks(
                 tickets, tiles, prepared.exact, *given, terms, drawn, totals.lines,
-                totals.moments_at, _stage(d, working_type(rows)), np.empty(TILE, np.int32),
-                np.empty(TILE),
+                totals.moments_at, _stage(d, working_type(rows)), np.empty(3 * TILE, np.int64),
             )  # fmt: skip
 
         run_blocks(totals.n_blocks, work)

@@ -107,7 +107,7 @@ def assign_blocks(
             if len(out.weights):
                 gather_tile(out.weights, rows, start, count, weights)
             measure(values, count, d, labels, exact, near, scaled)
-            judge(count, labels, weights, near, scaled, exact.cutoff, sums)
+            judge(count, labels, weights, near, scaled, exact.cutoff, sums, view(space, np.int32))
             if moments_at:
                 add_rows(values, count, d, labels, weights, exact, advance(sums, moments_at))
             _scatter_tile(labels, rows, start, count, out.labels)

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+from numba import extending
 from numba.core import codegen
 
+# Numba's own annotation counts the typing context as an argument that callers pass.
+intrinsic: Any = extending.intrinsic
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 
@@ -23,16 +26,17 @@ _SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "hashing.py"]
 _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 # Kernels allocate nothing, so reference counting would only slow them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """A part of a kernel."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a kernel that handles one row or one vector."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -5,14 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner
-from bfr_gpu.backends.numba.machine import address, advance
+from bfr_gpu.backends.numba.machine import address, advance, count_bits
 from bfr_gpu.backends.numba.simd import (
+    LANE_NUMBERS,
+    bits,
     convert,
     filled,
     fma,
+    highest,
     lane_count,
     load,
     load_like,
+    maximum,
     select,
     store,
     total,
@@ -22,7 +26,7 @@ from bfr_gpu.backends.protocol import INVALID
 
 # A block's totals: cost, peak cost and invalid rows; then accepted and rejected weight per
 # centre; then, on a cache line, first and second moments per centre.
-COST, PEAK, N_INVALID, WEIGHTS = 0, 1, 2, 8
+COST, PEAK, N_INVALID, _SPARE, WEIGHTS = 0, 1, 2, 3, 8
 
 
 class Outputs(NamedTuple):
@@ -164,18 +168,24 @@ def judge(
     scaled: Pointer,
     cutoff: float,
     totals: Pointer,
+    slots: Pointer,
 ) -> None:
     """Turn picks into labels, and add up weights and costs."""
-    cost, peak = 0.0, totals[PEAK]
+    cost = peak = filled(load(near, 0, 16), 0.0)
+    for i in range(0, count, 16):
+        picked, distance, tested = load(labels, i, 16), load(near, i, 16), load(scaled, i, 16)
+        valid = (distance < np.inf) & (load(address(LANE_NUMBERS), 0, 16) < count - i)
+        rejected = filled(tested, cutoff) <= tested
+        label = select(rejected, filled(picked, -2) - picked, picked)
+        store(labels, i, select(valid, label, INVALID))
+        store(near, i, select(valid, distance, np.nan))
+        store(scaled, i, select(valid, tested, np.nan))
+        slot = picked + picked + select(rejected, filled(picked, WEIGHTS + 1), WEIGHTS)
+        store(slots, i, select(valid, slot, _SPARE))
+        costs = select(valid, distance * load(weights, i, 16), 0.0)
+        cost, peak = cost + costs, maximum(costs, peak)
+        totals[N_INVALID] += min(count - i, 16) - count_bits(bits(valid))
     for i in range(count):
-        if not near[i] < np.inf:
-            labels[i], near[i], scaled[i] = INVALID, np.nan, np.nan
-            totals[N_INVALID] += 1
-            continue
-        rejected = scaled[i] >= cutoff
-        totals[WEIGHTS + 2 * labels[i] + rejected] += weights[i]
-        labels[i] = -2 - labels[i] if rejected else labels[i]
-        cost += weights[i] * near[i]
-        peak = max(peak, weights[i] * near[i])
-    totals[COST] += cost
-    totals[PEAK] = peak
+        totals[slots[i]] += weights[i]
+    totals[COST] += total(cost)
+    totals[PEAK] = max(totals[PEAK], highest(peak))

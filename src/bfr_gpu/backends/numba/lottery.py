@@ -3,10 +3,11 @@
 import numpy as np
 
 from bfr_gpu.backends.hashing import scramble
-from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, kernel
+from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
 from bfr_gpu.backends.numba.exact import WEIGHTS, add_rows
-from bfr_gpu.backends.numba.machine import address, advance, first_bit
+from bfr_gpu.backends.numba.machine import address, advance, first_bit, prefetch
 from bfr_gpu.backends.numba.simd import (
+    LANE_NUMBERS,
     bits,
     convert,
     filled,
@@ -18,12 +19,14 @@ from bfr_gpu.backends.numba.simd import (
     select,
     store,
     total,
+    view,
 )
 from bfr_gpu.backends.numba.tables import Exact
-from bfr_gpu.backends.numba.tiles import TILE, Rows, next_block, widen
+from bfr_gpu.backends.numba.tiles import TILE, Rows, copy_row, next_block
 
+# The lottery's numbers: per cost, the most per weight, the key's halves, first row, isolate all.
+Terms = tuple[float, float, int, int, int, bool]
 _scramble = inlined(scramble)
-_LANE_NUMBERS = np.arange(16)
 
 
 @inlined
@@ -60,22 +63,50 @@ def _draw_lanes(
     labels: Pointer,
     weights: np.ndarray,
     per_weight: Pointer,
-    terms: tuple[float, int, int, int, bool],
+    terms: Terms,
     drawn: Pointer,
 ) -> int:
     """Mark the rows that are drawn, and return a bit for each that belongs to a fringe."""
-    per_cost, key_low, key_high, first_row, isolate_all = terms
+    per_cost, most_per_weight, key_low, key_high, first_row, isolate_all = terms
     label, weight = load_like(labels, at, distances), _weights_at(weights, at, distances)
-    picked = maximum(maximum(label, filled(label, -2) - label), 0)
-    chance = weight * fma(distances, per_cost, gather(per_weight, picked))
-    rejected = (label < -1) & (weight > 0.0)
-    if isolate_all:
-        chance = select(rejected, filled(chance, 1.0), chance)
-    numbers = load_like(address(_LANE_NUMBERS), 0, distances) + (first_row + at)
+    numbers = load_like(address(LANE_NUMBERS), 0, distances) + (first_row + at)
     low, high = convert(numbers, np.uint32), convert(numbers >> 32, np.uint32)
     random = (convert(_scramble(low, high, key_low, key_high), np.float64) + 0.5) * 2.0**-32
+    rejected = (label < -1) & (weight > 0.0)
+    # Few rows come near being drawn, and looking up each one's cluster is slow.
+    chance = weight * fma(distances, per_cost, most_per_weight)
+    if bits(random < chance):
+        picked = maximum(maximum(label, filled(label, -2) - label), 0)
+        chance = weight * fma(distances, per_cost, gather(per_weight, picked))
+    if isolate_all:
+        chance = select(rejected, filled(chance, 1.0), chance)
     store(drawn, at, select(random < chance, filled(label, 1), 0))
     return bits(rejected & (chance < 1.0))
+
+
+@inner
+def _add_fringe(
+    rows: Rows,
+    exact: Exact,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    queue: Pointer,
+    count: int,
+    sums: Pointer,
+    moments_at: int,
+    stage: Pointer,
+) -> None:
+    """Add up the rows whose numbers are queued. The queue's far end serves as scratch."""
+    members, shares = (
+        view(advance(queue, TILE), np.int32),
+        view(advance(queue, 2 * TILE), np.float64),
+    )
+    for i in range(count):
+        row = queue[i]
+        copy_row(rows, row, advance(stage, i * rows.d))
+        members[i], shares[i] = -2 - labels[row], weights[row] if len(weights) else 1.0
+        sums[WEIGHTS + 2 * members[i]] += shares[i]
+    add_rows(stage, count, rows.d, members, shares, exact, advance(sums, moments_at))
 
 
 @kernel
@@ -87,23 +118,23 @@ def draw_blocks(
     distances: np.ndarray,
     weights: np.ndarray,
     per_weight: np.ndarray,
-    terms: tuple[float, int, int, int, bool],
+    terms: Terms,
     drawn: np.ndarray,
     totals: np.ndarray,
     moments_at: int,
     stage: np.ndarray,
-    members: np.ndarray,
-    member_weights: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Mark drawn rows, and add the fringe's moments to a line of `totals` per block."""
     given = (address(labels), weights, address(per_weight), terms, address(drawn))
+    queue, adding = address(scratch), (rows, exact, labels, weights)
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        sums = advance(address(totals), block * totals.shape[1])
+        sums, count = advance(address(totals), block * totals.shape[1]), np.int64(0)
         for start in range(first_tile * TILE, last_tile * TILE, TILE):
-            fringe, count = 0, 0
+            fringe = 0
             if start + TILE <= rows.n:
                 for i in range(0, TILE, 16):
                     lanes = load(address(distances), start + i, 16)
@@ -112,15 +143,12 @@ def draw_blocks(
                 for i in range(rows.n - start):
                     lane = load(address(distances), start + i, 1)
                     fringe |= _draw_lanes(start + i, lane, *given) << i
+            # Fringe rows are scattered, so they queue while memory delivers them.
             while fringe:
-                row = start + first_bit(fringe)
-                fringe &= fringe - 1
-                widen(rows, row, np.int64(1), advance(address(stage), count * rows.d))
-                members[count] = -2 - labels[row]
-                member_weights[count] = weights[row] if len(weights) else 1.0
-                sums[WEIGHTS + 2 * members[count]] += member_weights[count]
-                count += 1
-            if count:
-                values, moments = address(stage), advance(sums, moments_at)
-                ids, shares = address(members), address(member_weights)
-                add_rows(values, count, rows.d, ids, shares, exact, moments)
+                queue[count] = start + first_bit(fringe)
+                prefetch(address(rows.data), queue[count] * rows.d * rows.itemsize)
+                fringe, count = fringe & fringe - 1, count + 1
+                if count == TILE:
+                    _add_fringe(*adding, queue, count, sums, moments_at, address(stage))
+                    count = np.int64(0)
+        _add_fringe(*adding, queue, count, sums, moments_at, address(stage))

@@ -4,9 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from bfr_gpu.backends.numba.compiling import HAS_BYTE_DOT, REGISTER_BYTES
+from bfr_gpu.backends.numba.compiling import HAS_BYTE_DOT, REGISTER_BYTES, intrinsic
 from bfr_gpu.backends.numba.simd import Vec, call, concatenate, shuffle
 
 _I32 = ir.IntType(32)
@@ -60,6 +59,11 @@ def first_bit(_: Any, mask: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 def _register_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:

@@ -22,6 +22,7 @@ from bfr_gpu.backends.numba.simd import (
     lowest,
     maximum,
     minimum,
+    root,
     select,
     store,
     total,
@@ -31,12 +32,12 @@ from bfr_gpu.backends.numba.tables import PACKED, PANEL, PER_WORD, UNSIGNED_SHIF
 
 STRIP = 16  # rows that share one trip through the table
 _ROUNDER = 1.5 * 2**23  # adding it leaves a float32's nearest integer in its lowest bits
-_STEP, _MARGIN, _SHIFT = 0, STRIP, 2 * STRIP
+_STEP, _MARGIN = 0, STRIP
 
 
 def scratch_size(table: Screen) -> int:
     """In 4-byte values: notes per row, features, packed rows, scores and candidates."""
-    return 4 * STRIP + table.words * (PER_WORD + STRIP) + (STRIP + 1) * len(table.bias)
+    return 2 * STRIP + STRIP * table.words * (PER_WORD + 1) + (STRIP + 1) * len(table.bias)
 
 
 @inlined
@@ -44,7 +45,7 @@ def _features(row: Pointer, table: Screen, features: Pointer) -> float:
     """Write the row's features, and return the largest magnitude among them."""
     width, peak = len(table.origin), filled(load(features, 0, 16), 0.0)
     for j in range(0, width, 16):
-        apart = convert(load(row, j, 16), np.float64) - load(address(table.origin), j, 16)
+        apart = load(row, j, 16) - load(address(table.origin), j, 16)
         shifted = convert(apart * load(address(table.scale), j, 16), np.float32)
         factor = load(address(table.linear), j, 16)
         shifted = select(factor > 0.0, shifted, 0.0)
@@ -58,23 +59,41 @@ def _features(row: Pointer, table: Screen, features: Pointer) -> float:
 
 
 @inlined
-def _pack(row: Pointer, table: Screen, features: Pointer, packed: Pointer, notes: Pointer) -> None:
-    """Round a row's features, and note their step and the margin that scores are good to."""
-    step = max(_features(row, table, features), 1e-12) / table.limit
-    norm = lost = sums = filled(load(features, 0, 16), 0.0)
-    inverse = 1 / step
+def _round(features: Pointer, inverse: float, table: Screen, packed: Pointer) -> float:
+    """Pack a row's features. Returns, in steps and squared, half the most a score can be off."""
+    norm = lost = filled(load(features, 0, 16), 0.0)
     for j in range(0, table.words * PER_WORD, 16):
         steps = load(features, j, 16) * inverse
         lifted = steps + _ROUNDER
-        store(packed, j, view(lifted, np.int32))
-        rounded = lifted - _ROUNDER
-        norm, sums = fma(steps, steps, norm), sums + rounded
-        lost = fma(steps - rounded, steps - rounded, lost)
-    size, error = step * np.sqrt(total(norm)), step * np.sqrt(total(lost))
-    bound = error * table.longest + size * table.roughest
-    rounding = 2e-6 * (size * table.longest + table.largest_bias) + 1e-30
-    notes[_STEP], notes[_MARGIN] = step * table.step, 2.02 * (bound + rounding)
-    notes[_SHIFT] = -total(sums)
+        store(packed, j, view(lifted, np.int32) + UNSIGNED_SHIFT)
+        left = steps - (lifted - _ROUNDER)
+        norm, lost = fma(steps, steps, norm), fma(left, left, lost)
+    # The row's own rounding meets the longest centre; its length meets the centres' rounding.
+    return total(fma(lost, table.longest**2, norm * (table.roughest + 2e-6 * table.longest) ** 2))
+
+
+@inner
+def _pack_strip(
+    rows: Pointer,
+    count: int,
+    d: int,
+    table: Screen,
+    features: Pointer,
+    packed: Pointer,
+    notes: Pointer,
+) -> None:
+    """Round rows to integers, and note each one's step and the margin its scores are good to."""
+    size = table.words * PER_WORD
+    for i in range(count):
+        notes[_STEP + i] = _features(advance(rows, i * d), table, advance(features, i * size))
+    steps = maximum(load(notes, _STEP, STRIP), 1e-12) * (1 / table.limit)
+    store(notes, _STEP, filled(steps, 1.0) / steps)
+    for i in range(count):
+        target = advance(view(packed, PACKED), i * size)
+        notes[_MARGIN + i] = _round(advance(features, i * size), notes[_STEP + i], table, target)
+    bounds = root(load(notes, _MARGIN, STRIP) * 2.0 + 1e-36) * steps
+    store(notes, _MARGIN, (bounds + (2e-6 * table.largest_bias + 1e-30)) * 2.02)
+    store(notes, _STEP, steps * table.step)
 
 
 @inner
@@ -96,17 +115,14 @@ def _score_strip(
             while fetched < until:
                 prefetch(ahead, fetched)
                 fetched += 16
-            x, part = advance(packed, row * words), load_block(panel, 0)
-            s0 = filled(part, np.int32(notes[_SHIFT + row]) * UNSIGNED_SHIFT)
-            s1 = filled(part, np.int32(notes[_SHIFT + row + 1]) * UNSIGNED_SHIFT)
-            s2 = filled(part, np.int32(notes[_SHIFT + row + 2]) * UNSIGNED_SHIFT)
-            s3 = filled(part, np.int32(notes[_SHIFT + row + 3]) * UNSIGNED_SHIFT)
+            x = advance(packed, row * words)
+            s0 = s1 = s2 = s3 = load_block(address(table.unshift), first)
             for j in range(words):
                 part = load_block(panel, j * PANEL)
-                s0 = packed_dot(s0, part, filled(part, x[j]))
-                s1 = packed_dot(s1, part, filled(part, x[words + j]))
-                s2 = packed_dot(s2, part, filled(part, x[2 * words + j]))
-                s3 = packed_dot(s3, part, filled(part, x[3 * words + j]))
+                s0 = packed_dot(s0, filled(part, x[j]), part)
+                s1 = packed_dot(s1, filled(part, x[words + j]), part)
+                s2 = packed_dot(s2, filled(part, x[2 * words + j]), part)
+                s3 = packed_dot(s3, filled(part, x[3 * words + j]), part)
             bias, at = load_block(address(table.bias), first), row * padded + first
             store(scores, at, fma(convert(s0, np.float32), notes[row], bias))
             store(scores, at + padded, fma(convert(s1, np.float32), notes[row + 1], bias))
@@ -150,15 +166,13 @@ def screen_tile(
 ) -> int:
     """Write each row's best centre. Returns how many candidates had to be settled."""
     words, padded, settled = table.words, len(table.bias), 0
-    notes, features = scratch, advance(scratch, 3 * STRIP)
-    packed = view(advance(features, words * PER_WORD), np.int32)
+    notes, features = scratch, advance(scratch, 2 * STRIP)
+    packed = view(advance(features, STRIP * words * PER_WORD), np.int32)
     scores = view(advance(packed, STRIP * words), np.float32)
     found = view(advance(scores, STRIP * padded), np.int32)
     for first in range(0, count, STRIP):
         strip, size = advance(values, first * d), min(STRIP, count - first)
-        for i in range(size):
-            target = view(advance(packed, i * words), PACKED)
-            _pack(advance(strip, i * d), table, features, target, advance(notes, i))
+        _pack_strip(strip, size, d, table, features, packed, notes)
         _score_strip(table, packed, size, notes, scores, advance(strip, STRIP * d), d)
         for i in range(size):
             line, margin = advance(scores, i * padded), notes[_MARGIN + i]

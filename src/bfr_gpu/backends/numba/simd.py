@@ -8,14 +8,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import default_manager
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, REGISTER_BYTES
+from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, REGISTER_BYTES, intrinsic
 
+LANE_NUMBERS = np.arange(16)
 _I32 = ir.IntType(32)
 
 
@@ -50,7 +52,7 @@ def shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
 def concatenate(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         both = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+        parts = [shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
     return parts[0]
 
 
@@ -75,7 +77,7 @@ def _lanewise(function: Any, emit: Callable[..., Any], compares: bool = False) -
             return None
         return Vec(types.boolean, first.lanes) if compares else first
 
-    typers = {
+    typers: dict[int, Any] = {
         1: lambda a: result(a),
         2: lambda a, b: result(a),
         3: lambda a, b, c: result(a),

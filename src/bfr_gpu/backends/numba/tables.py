@@ -1,6 +1,6 @@
 """A table laid out for the kernels. Each layout is made when it is first needed."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from bfr_gpu.backends.protocol import Table
 PANEL = BLOCK_BYTES // 4  # centres that the screen scores at once
 PACKED = np.int8 if HAS_BYTE_DOT else np.int16
 PER_WORD = 4 // np.dtype(PACKED).itemsize
-# The byte dot product takes one side unsigned, so the centres' side is shifted by this much.
+# The byte dot product takes one side unsigned, so the rows' side is shifted by this much.
 UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
 _NO_VALUES = np.empty(0, np.float32)
 
@@ -30,7 +30,7 @@ class Exact(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """With t = (x - origin) * scale, a score times `unit` is sum((t * gains - centres)**2) + bias."""
+    """With t = (x - origin) * scale, score * unit is sum((t * gains - centres)**2) + bias."""
 
     origin: np.ndarray
     scale: np.ndarray
@@ -51,6 +51,7 @@ class Screen(NamedTuple):
     linear: np.ndarray
     quadratic: np.ndarray
     panels: np.ndarray  # int32 words of packed coefficients: (panel, word, centre)
+    unshift: np.ndarray  # int32: what takes UNSIGNED_SHIFT out of each centre's dot product
     bias: np.ndarray
     words: int  # per centre
     limit: float  # the largest packed value
@@ -60,10 +61,12 @@ class Screen(NamedTuple):
     largest_bias: float
 
 
-NO_SCREEN = Screen(
-    np.empty(0), np.empty(0), _NO_VALUES, _NO_VALUES, np.empty(0, np.int32), _NO_VALUES,
-    0, 0.0, 0.0, 0.0, 0.0, 0.0,
-)  # fmt: skip
+@cache
+def no_screen(working: np.dtype) -> Screen:
+    """Stands in the kernel's signature when there is none."""
+    nothing, no_words = np.empty(0, working), np.empty(0, np.int32)
+    arrays = (nothing, nothing, _NO_VALUES, _NO_VALUES, no_words, no_words, _NO_VALUES)
+    return Screen(*arrays, 0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -99,6 +102,7 @@ class Layouts:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.k, self.d = table.centres.shape
+        self.rows_scanned = 0
         self._direct: dict[tuple[Any, Any], Direct] = {}
         self._screen: dict[Any, Screen] = {}
 
@@ -154,7 +158,8 @@ class Layouts:
         centres *= scale
         width = round_up(self.d, SLACK)
         bias = np.zeros(self.k) if table.bias is None else table.bias * unit
-        return _padded(origin, width), _padded(scale, width), centres, gains, bias, unit
+        origin, scale = (_padded(values, width, working) for values in (origin, scale))
+        return origin, scale, centres, gains, bias, unit
 
 
 def _screen(
@@ -181,7 +186,7 @@ def _screen(
             for part, size in zip(parts, (3 * np.sqrt(power), 9 * power), strict=True)
         ]
         parts = [part / factor for part, factor in zip(parts, factors, strict=True)]
-    coefficients = np.zeros((round_up(k, PANEL), len(parts), width))
+    coefficients: np.ndarray = np.zeros((round_up(k, PANEL), len(parts), width))
     for i, part in enumerate(parts):
         coefficients[:k, i, :d] = part
     coefficients = coefficients.reshape(len(coefficients), -1)
@@ -191,7 +196,7 @@ def _screen(
     coefficients /= step
     rounded = np.rint(coefficients)
     coefficients -= rounded
-    words = (rounded.astype(np.int16) + UNSIGNED_SHIFT).astype(PACKED).view(np.int32)
+    words = rounded.astype(PACKED).view(np.int32)
     panels = aligned_zeros(words.size, np.int32)
     panels.reshape(-1, words.shape[1], PANEL)[:] = words.reshape(-1, PANEL, words.shape[1]).mT
     bias = bias - bias.min()
@@ -203,6 +208,7 @@ def _screen(
         _padded(factors[0], width, np.float32),
         _NO_VALUES if gains is None else _padded(factors[1], width, np.float32),
         panels,
+        (-UNSIGNED_SHIFT * rounded.sum(axis=1)).astype(np.int32),
         padded_bias,
         words.shape[1],
         float(limit),

@@ -70,9 +70,11 @@ def _sort_into_tiles(
 @inlined
 def next_block(tickets: np.ndarray, n_tiles: int) -> tuple[int, int, int]:
     """An unclaimed block and its range of tiles; the block is -1 when none is left."""
-    block, n_blocks = take_ticket(address(tickets)), tickets[1]
-    if block >= n_blocks:
+    ticket, n_blocks = take_ticket(address(tickets)), tickets[1]
+    if ticket >= n_blocks:
         return -1, 0, 0
+    # Threads in neighbouring blocks would each clear the same fresh huge page of an output.
+    block = ticket * (n_blocks * 3 // 8 | 1) % n_blocks
     return block, n_tiles * block // n_blocks, n_tiles * (block + 1) // n_blocks
 
 
@@ -127,6 +129,17 @@ def widen(rows: Rows, first: int, n_rows: int, target: Pointer) -> None:
         _copy(view(source, np.int64), target, count)
 
 
+@inlined
+def copy_row(rows: Rows, row: int, target: Pointer) -> None:
+    """May write up to SLACK values too many."""
+    at = row * rows.d
+    if rows.native and at + rows.d + SLACK <= rows.n * rows.d:
+        for j in range(0, rows.d, 8):
+            store(target, j, load(view_like(address(rows.data), target), at + j, 8))
+    else:
+        widen(rows, row, np.int64(1), target)
+
+
 @inner
 def fetch_tile(rows: Rows, tile: int, stage: Pointer) -> tuple[Pointer, int, int]:
     """A tile's values in the type of `stage`, its first position and its number of rows.
@@ -137,14 +150,7 @@ def fetch_tile(rows: Rows, tile: int, stage: Pointer) -> tuple[Pointer, int, int
         start = rows.starts[tile]
         count = rows.starts[tile + 1] - start
         for i in range(count):
-            target = advance(stage, i * rows.d)
-            at = rows.order[start + i] * rows.d
-            if rows.native and at + rows.d + SLACK <= rows.n * rows.d:
-                source = view_like(address(rows.data), stage)
-                for j in range(0, rows.d, 8):
-                    store(target, j, load(source, at + j, 8))
-            else:
-                widen(rows, rows.order[start + i], np.int64(1), target)
+            copy_row(rows, rows.order[start + i], advance(stage, i * rows.d))
         return stage, start, count
     start = tile * TILE
     count = min(TILE, rows.n - start)

@@ -5,6 +5,7 @@ import numpy as np
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, kernel
 from bfr_gpu.backends.numba.machine import address, advance
 from bfr_gpu.backends.numba.simd import (
+    LANE_NUMBERS,
     absolute,
     convert,
     filled,
@@ -17,13 +18,11 @@ from bfr_gpu.backends.numba.simd import (
 )
 from bfr_gpu.backends.numba.tiles import Rows, fetch_tile, next_block
 
-_LANE_NUMBERS = np.arange(8)
-
 
 @inlined
 def _part(row: Pointer, j: int, d: int) -> Vector:
     return select(
-        load(address(_LANE_NUMBERS), 0, 8) < d - j, convert(load(row, j, 8), np.float64), 0
+        load(address(LANE_NUMBERS), 0, 8) < d - j, convert(load(row, j, 8), np.float64), 0
     )
 
 

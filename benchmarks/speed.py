@@ -1,0 +1,132 @@
+"""`fit_predict` beside the peers: time, peak memory and error.
+
+python -m benchmarks.speed                  # Gaussian mixtures
+python -m benchmarks.speed --shapes 1000000,33,129,12
+python -m benchmarks.speed --data FOLDER    # each .npz (X, k) in file order, tiled
+python -m benchmarks.speed --gpu            # GPU shapes and peers, from host and device data
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.measuring import best_of, error, machine, partition_error, table_head, table_row
+from benchmarks.mixtures import mixture
+from bfr_gpu import BFR
+
+SHAPES = [
+    (16_000_000, 4, 16, 8),
+    (8_000_000, 16, 64, 8),
+    (2_000_000, 64, 256, 16),
+    (500_000, 128, 1024, 16),
+    (200_000, 768, 256, 32),
+]
+GPU_SHAPES = [(64_000_000, 32, 64, 12), (16_000_000, 128, 256, 16), (16_000_000, 128, 4096, 16)]
+TILED_ROWS = 4_000_000
+SCORED_ROWS = 2_000_000  # error is measured on at most this many of a mixture's shuffled rows
+
+
+def bfr(rule, backend, rows, k, seed=0):
+    limit = "16GiB" if backend == "cupy" else "1GiB"
+    model = BFR(k, assignment=rule, backend=backend, memory_limit=limit, random_state=seed)
+    labels = model.fit_predict(rows)
+    return model.cluster_centers_, labels
+
+
+def race(title, rows, k, racers, scored, baseline=None):
+    """Prints a line for each racer, and returns each one's seconds and relative error."""
+    results = {}
+    for name, action in racers.items():
+        try:
+            action(rows[:: max(1, len(rows) // 20_000)].copy(), min(k, 64))  # warm up
+            timed = best_of(partial(action, rows, k))
+        except (ValueError, RuntimeError, MemoryError) as refusal:
+            table_row(title, name, f"failed: {str(refusal).splitlines()[0][-60:]}", "", "")
+            continue
+        cost = error(scored, timed.result[0])
+        baseline = baseline or cost
+        results[name] = timed.seconds, cost / baseline
+        table_row(
+            title, name, f"{timed.seconds:.3f}", f"{timed.peak_mib:.0f}", f"{cost / baseline:.3f}"
+        )
+    return results
+
+
+def lead(results, within=np.inf):
+    """How many times as fast BFR is as the quickest peer whose error is `within` times its own."""
+    seconds, cost = results["BFR euclidean"]
+    rivals = [
+        (time / seconds, name)
+        for name, (time, other) in results.items()
+        if not name.startswith("BFR") and other <= within * cost
+    ]
+    return min(rivals, default=(np.inf, "none"))
+
+
+def race_mixtures(shapes, racers, on_gpu):
+    outcomes = {}
+    for n, d, k, gap in shapes:
+        rows, labels, centres, _ = mixture(n, d, k, gap)
+        scored = rows[:SCORED_ROWS]
+        truth = partition_error(scored, labels[:SCORED_ROWS], centres)
+        title = f"{n:,} x {d}, k={k}"
+        outcomes[title] = race(title, rows, k, racers, scored, truth)
+        if on_gpu:
+            import cupy
+
+            title += ", on the device"
+            outcomes[title] = race(title, cupy.asarray(rows), k, racers, scored, truth)
+    return outcomes
+
+
+def race_files(folder, racers):
+    outcomes = {}
+    for path in sorted(Path(folder).glob("*.npz")):
+        with np.load(path) as saved:
+            rows, k = saved["X"].astype(np.float32), int(saved["k"])
+        tiled = np.tile(rows, (max(2, round(TILED_ROWS / len(rows))), 1))
+        outcomes[path.stem] = race(path.stem, tiled, k, racers, rows)
+    return outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--shapes", nargs="+", help="each as rows,columns,k,gap")
+    parser.add_argument("--data", help="a folder of .npz files; error is then relative to BFR's")
+    parser.add_argument("--peers", nargs="+", help="only peers whose name contains one of these")
+    parser.add_argument("--gpu", action="store_true")
+    given = parser.parse_args()
+    print(machine())
+    if given.gpu:
+        from benchmarks.gpu_check import describe_machine, measure_copy
+        from bfr_gpu.backends import get_backend
+
+        device = get_backend("cupy").device
+        print(describe_machine(device), "\nThe ceiling, pinned copies:", measure_copy(device))
+    backend = "cupy" if given.gpu else "numba"
+    racers = {f"BFR {rule}": partial(bfr, rule, backend) for rule in ("euclidean", "likelihood")}
+    racers |= peers.installed(peers.GPU if given.gpu else peers.CPU, given.peers)
+    shapes = [tuple(map(int, shape.split(","))) for shape in given.shapes or ()]
+    table_head("data", "library", "seconds", "peak MiB", "error")
+    if given.data:
+        outcomes = race_files(given.data, racers)
+    else:
+        outcomes = race_mixtures(shapes or (GPU_SHAPES if given.gpu else SHAPES), racers, given.gpu)
+
+    rival = "fastest peer within 2% of BFR's error" if given.data else "fastest peer"
+    table_head("data", rival, "BFR euclidean is faster by", "default rule's time / euclidean")
+    leads = []
+    for title, results in outcomes.items():
+        ratio, name = lead(results, 1.02 if given.data else np.inf)
+        slower = results["BFR likelihood"][0] / results["BFR euclidean"][0]
+        table_row(title, name, f"{ratio:.2f}", f"{slower:.2f}")
+        leads += [ratio] * bool(np.isfinite(ratio))
+    if leads:
+        print(f"\nGeometric mean: {np.exp(np.mean(np.log(leads))):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The CPU kernels' shortcuts give the labels of a full float64 scan, on any processor."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from bfr_gpu.backends import get_backend
+from bfr_gpu.backends.protocol import Table
+
+
+def hard_case(kind, d, k, dtype):
+    """Centres, and rows of which half lie almost midway between two of them."""
+    rng = np.random.default_rng(d + k)
+    centres = rng.standard_normal((k, d))
+    first, second = centres[rng.integers(k, size=(2, 3000))]
+    rows = first + rng.standard_normal((3000, d))
+    rows[::2] = ((first + second) / 2 + 10 ** rng.uniform(-7, -1, (3000, 1)) * (first - second))[
+        ::2
+    ]
+    scale, offset = {
+        "unequal": (np.geomspace(1, 1e6, d), 0),
+        "offset": (1, 1e4),
+        "tiny": (1e-20, 0),
+    }.get(kind, (1, 0))
+    rows[5], rows[7, 0], rows[9] = 1e6, np.nan, centres[0]
+    return (
+        (rows * scale + offset).astype(dtype),
+        centres * scale + offset,
+        rng.uniform(0.3, 3, (k, d)) / scale**2,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("by_precision", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "unequal", "offset", "tiny"])
+@pytest.mark.parametrize(("d", "k"), [(3, 7), (17, 65), (47, 129), (300, 33)])
+def test_shortcuts_change_no_label(d, k, kind, by_precision, dtype):
+    rows, centres, precision = hard_case(kind, d, k, dtype)
+    table = Table(
+        centres, None, precision, by_precision, np.linspace(0, 5, k) if by_precision else None
+    )
+    fast, plain = get_backend("numba"), get_backend("numpy")
+    np.testing.assert_array_equal(
+        fast.assign(rows, fast.prepare(table)).labels, plain.assign(rows, table).labels
+    )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It compiles for an older x86.")
+def test_the_kernels_for_narrower_vectors_agree():
+    from bfr_gpu.backends.numba.compiling import REGISTER_BYTES
+
+    older = {
+        "NUMBA_CPU_NAME": "x86-64",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma" if REGISTER_BYTES > 32 else "",
+    }
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "shortcuts and f4"]
+    done = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
