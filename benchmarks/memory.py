@@ -1,4 +1,4 @@
-"""Peak memory of `fit(labels=...)` on files far larger than `memory_limit`, under a cap. Linux only.
+"""Peak memory of `fit(labels=...)` on files far larger than `memory_limit`, under a cap (Linux).
 
     python -m benchmarks.memory [--limit-mib 128] [--columns 16] [-k 40] [--formats npy parquet csv]
 

@@ -93,7 +93,7 @@ class Needs(NamedTuple):
         if enough > limit:
             smaller = "a smaller batch_size, " * (self.batch_size is not None)
             raise ValueError(
-                f"memory_limit is {format_bytes(limit)}, but this input, with {self.k:,} clusters of "
-                f"{self.d:,} columns, needs at least {format_bytes(enough)}. Raise memory_limit to "
-                f"that, or use {smaller}fewer clusters or fewer columns."
+                f"memory_limit is {format_bytes(limit)}, but this input, with {self.k:,} clusters "
+                f"of {self.d:,} columns, needs at least {format_bytes(enough)}. Raise memory_limit "
+                f"to that, or use {smaller}fewer clusters or fewer columns."
             )

@@ -125,13 +125,21 @@ def test_faults_are_named_with_a_remedy(save, text, message):
     [
         ("Sales\n" + CLEAN, "'Sales'"),
         (CLEAN + ",,\n", "all empty"),
-        ("name,a\nx,1\ny,2\nTotal,3\n", "totals"),
+        ("name,a\nx,1\ny,2\nTotal,7\n", "totals"),
     ],
 )
 def test_what_is_skipped_or_doubtful_is_noted(save, text, note):
     source = open_source(save(text))
     read(source)
     assert note in " ".join(source.notes)
+
+
+@pytest.mark.parametrize(
+    "text", ["name,a,b\nx,1,5\ny,2,5\nTotal,3,5\n", "name,a,b\n" + "x,1,2\n" * 30 + "Summe,30,\n"]
+)
+def test_a_row_of_totals_is_refused(save, text):
+    with pytest.raises(ValueError, match="holds the totals"):
+        read(open_source(save(text)))
 
 
 @pytest.mark.parametrize(

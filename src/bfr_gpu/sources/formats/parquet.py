@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
@@ -47,6 +48,8 @@ class ParquetShard(FileShard):
                     batches = file.iter_batches(step, [group], layout.needed)
                     blocks = to_blocks(batches, layout, self.name, row, step)
                     yield from skip_rows(blocks, max(0, start - row))
+                    if count > step:  # else Arrow's allocator creeps up with each large group
+                        pa.default_memory_pool().release_unused()
                 row += count
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:

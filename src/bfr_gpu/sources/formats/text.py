@@ -24,13 +24,13 @@ from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.files import FileShard
 from bfr_gpu.sources.formats.dialect import WHITESPACE, find_dialect
 from bfr_gpu.sources.formats.numerals import remedy, to_floats
+from bfr_gpu.sources.formats.totals import TotalsWatch
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.shards import MIB
 
 _SAMPLE_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 20  # at least
 _LONGEST_CELL = 4 * MIB
-_ENDS_IN_TOTALS = re.compile(rb'[\r\n]"?(grand )?(totals?|sum)\b[^\r\n]*\s*$', re.IGNORECASE)
 
 
 def _unzip(stream: BinaryIO) -> Any:
@@ -105,7 +105,7 @@ class TextShard(FileShard):
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         if self.header.n_rows == 0:
             return
-        row, tail, bare = 0, b"", layout.without_kept()
+        row, totals, bare = 0, TotalsWatch(), layout.without_kept()
         with self._open(self._dialect.first_line, last=True) as text:
             while piece := self._read_rows(text, self._piece_bytes(block_bytes), row):
                 features, kept = self._parse(piece, layout, row)
@@ -115,8 +115,13 @@ class TextShard(FileShard):
                         kept=None if kept is None else kept.slice(row - first, block.n_rows)
                     )
                     row += block.n_rows
-                tail = piece[-4 * self._line_bytes - 256 :]
-        if _ENDS_IN_TOTALS.search(tail):
+                totals.see(features, piece[-4 * self._line_bytes - 256 :])
+        if totals.adds_up(row):
+            raise ValueError(
+                f"{self.name}: the last row, {row - 1}, holds the totals of the rows above it. "
+                "Remove that row."
+            )
+        if totals.is_labelled:
             self._note(f"The last row of {self.name} looks like totals, but is read as data.")
 
     def _note(self, note: str) -> None:
