@@ -13,10 +13,6 @@ _MOST_ATTEMPTS = 24
 _LEAST_TIME = 1e8
 
 
-def _limit(state: State, k: int, passes: float) -> float:
-    return k * (state.rows_read + passes * max(state.rows_read, _LONG_STREAM))
-
-
 def _pass_time(state: State, k: int) -> float:
     d = state.n_features
     return state.rows_read * (2 + d / 4 + k * d / 800)
@@ -29,15 +25,15 @@ def _attempt_time(state: State, k: int, n_points: int) -> float:
 
 def stream_effort(state: State, settings: Settings) -> Effort:
     """For a regroup along the way, which has only to keep the summaries useful."""
-    return Effort(2, 1e-2, _limit(state, settings.n_clusters, 0.35))
+    rows = state.rows_read
+    spare = 0.25 * rows + 0.15 * max(rows, _LONG_STREAM)
+    return Effort(2, 1e-2, settings.n_clusters * (rows + spare))
 
 
 def may_look(state: State, settings: Settings) -> bool:
     """Whether to look for better clusters though nothing has changed: only if that is cheap."""
     k, rows = settings.n_clusters, state.rows_absorbed
-    overdue = rows >= 8 * state.regroup_rows and stream_effort(state, settings).allows(
-        state.evaluations
-    )
+    overdue = rows >= 8 * state.regroup_rows
     return overdue and 10 * _attempt_time(state, k, settings.sample_size) < _pass_time(state, k)
 
 
@@ -45,7 +41,7 @@ def final_effort(state: State, settings: Settings, k: int) -> Effort:
     """Attempts take about as long as the pass did, or a tenth of a second if that is longer."""
     rows, held = state.rows_read, max(state.sample_size + state.pending_size, 1)
     attempts = max(_pass_time(state, k), _LEAST_TIME) / _attempt_time(state, k, held)
-    limit = _limit(state, settings.n_clusters, 0.85 if rows >= _LONG_STREAM else 8)
+    limit = settings.n_clusters * (1.85 * rows if rows >= _LONG_STREAM else rows + 8 * _LONG_STREAM)
     # What must follow the search, whatever it has spent, takes a few scans of the sample.
     reserve = (16 if settings.by_precision else 6) * held * min(k, 32) + 2 * held * k
     count = max(int(min(attempts, rows / 500, _MOST_ATTEMPTS)), 1)

@@ -97,6 +97,8 @@ def _is_clear(points: Points, best: Partition, grown: Partition) -> bool:
     context, n, k = points.context, best.groups.n, len(best.centres)
     if k == 1:
         return True
+    if grown.cost < 0.45 * best.cost:  # slices of one long shape, with many near-equal optima
+        return False
     kept = np.bincount(points.host(best.labels), points.weights * points.host(grown.distances), k)
     costs = context.cost(best.groups.squares)
     gains = np.maximum(costs - kept, 0.03 * costs)
