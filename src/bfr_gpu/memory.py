@@ -66,7 +66,9 @@ class Needs(NamedTuple):
 
     def load_rows(self, limit: int) -> int:
         """A small share of the limit, since the reader holds several loads."""
-        share = min(limit // (8 if self.backend.name == "cupy" else 16), self.backend.load_bytes)
+        # Every load costs some passes over the k x d summaries, which a larger one repays.
+        factor = 2 if self.k * self.d >= 1 << 16 or self.backend.name == "cupy" else 1
+        share = factor * min(limit // 16, self.backend.load_bytes)
         fitting = max(share // (8 * (self.d + self.width) + 16), _LEAST_LOAD)
         if self.batch_size is None:
             return fitting

@@ -37,7 +37,7 @@ def hard_case(kind, d, k, dtype):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("by_precision", [False, True])
 @pytest.mark.parametrize("kind", ["plain", "unequal", "offset", "tiny"])
-@pytest.mark.parametrize(("d", "k"), [(3, 7), (17, 65), (47, 129), (300, 33)])
+@pytest.mark.parametrize(("d", "k"), [(3, 7), (5, 301), (17, 83), (64, 22), (47, 129), (300, 33)])
 def test_shortcuts_change_no_label(d, k, kind, by_precision, dtype):
     rows, centres, precision = hard_case(kind, d, k, dtype)
     table = Table(

@@ -45,4 +45,4 @@ def final_effort(state: State, settings: Settings, k: int) -> Effort:
     # What must follow the search, whatever it has spent, takes a few scans of the sample.
     reserve = (16 if settings.by_precision else 6) * held * min(k, 32) + 2 * held * k
     count = max(int(min(attempts, rows / 500, _MOST_ATTEMPTS)), 1)
-    return Effort(count, 1e-3, limit - reserve, polish=min(5 * count, 60))
+    return Effort(count, 1e-3, limit - reserve, polish=min(5 * count, 60), hurried=attempts < 3)

@@ -21,6 +21,7 @@ class Effort(NamedTuple):
     tolerance: float  # relative gain below which a Lloyd step is the last
     evaluations: float  # the context's count at which to stop
     polish: int = 0  # Lloyd steps after the search
+    hurried: bool = False  # an attempt is slow beside the pass, so short cuts are welcome
 
     def allows(self, evaluations: float) -> bool:
         return evaluations < self.evaluations
@@ -92,9 +93,15 @@ def merge_down(points: Points, found: Partition, k: int, effort: Effort, steps: 
     return lloyd(points, centres, steps, effort, near)
 
 
+def merge_costs(points: Points, found: Partition) -> np.ndarray:
+    """What joining each cluster, none empty, to its nearest would add to the cost."""
+    near, distances = points.context.neighbours(found.centres, found.centres, 2)
+    return distances[:, 1] / (1 / found.groups.n + 1 / found.groups.n[near[:, 1]])
+
+
 def _is_clear(points: Points, best: Partition, grown: Partition) -> bool:
     """Whether splitting any cluster gains far less than merging any two would lose."""
-    context, n, k = points.context, best.groups.n, len(best.centres)
+    context, k = points.context, len(best.centres)
     if k == 1:
         return True
     if grown.cost < 0.45 * best.cost:  # slices of one long shape, with many near-equal optima
@@ -102,8 +109,7 @@ def _is_clear(points: Points, best: Partition, grown: Partition) -> bool:
     kept = np.bincount(points.host(best.labels), points.weights * points.host(grown.distances), k)
     costs = context.cost(best.groups.squares)
     gains = np.maximum(costs - kept, 0.03 * costs)
-    near, distances = context.neighbours(best.centres, best.centres, 2)
-    return bool((distances[:, 1] * n * n[near[:, 1]] > 3 * gains.max() * (n + n[near[:, 1]])).all())
+    return bool(merge_costs(points, best).min() > 3 * gains.max())
 
 
 def search(points: Points, best: Partition, k: int, effort: Effort) -> Partition:

@@ -40,7 +40,8 @@ class Pool:
 
     def __init__(self, context: Context, state: State, *, keep_metric: bool = False) -> None:
         settings, self.context = context.settings, context
-        self.summaries, parts = state.members, [*state.sample, *state.pending]
+        parts = [*state.sample, *state.pending]
+        self.summaries = state.members
         if not settings.sample_size:
             self.summaries = Summary.stack([state.members, state.leftovers.compressed])
             parts.append(state.leftovers.retained)
@@ -57,8 +58,16 @@ class Pool:
         self.prior = Prior(self.sample.weights.sum() / rows, tie_chances(self.sample.rows))
 
     def solve(self, k: int, effort: Effort) -> Solution:
-        centres = self.state.members.mean if self.state.seeded else None
-        return solve(self.points, self.sample.exact, centres, k, effort)
+        centres, near = None, None
+        if self.state.seeded:
+            centres = self.summaries.mean[: len(self.state.discard)]
+        outside = self.sample.groups == ISOLATED
+        if effort.hurried and self.context.settings.sample_size and outside.mean() < 0.05:
+            labels, rows = self.sample.groups.copy(), self.sample.rows[outside]
+            if len(rows):
+                labels[outside] = self.context.neighbours(rows, self.summaries.mean, 1)[0][:, 0]
+            near = self.context.backend.upload(labels)
+        return solve(self.points, self.sample.exact, centres, k, effort, near)
 
     def rebuild_by_rule(self, solution: Solution, effort: Effort) -> Regrouped:
         """The final regroup, under the rule that will label the rows."""

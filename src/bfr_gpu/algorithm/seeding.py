@@ -6,7 +6,7 @@ from bfr_gpu.algorithm.kmeans import Effort, draw_by_cost, lloyd, merge_down, se
 from bfr_gpu.algorithm.points import Partition, Points
 from bfr_gpu.backends.protocol import Table
 
-_STEPS = 3
+_STEPS = 2  # of Lloyd's, before merging
 
 
 class _Spread:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bfr_gpu.algorithm.kmeans import Effort, lloyd, merge_down, search
+from bfr_gpu.algorithm.mending import mend
 from bfr_gpu.algorithm.points import Partition, Points
 from bfr_gpu.algorithm.seeding import seed
 from bfr_gpu.algorithm.strays import find_strays
+from bfr_gpu.backends.protocol import Array
 
 _ROWS_PER_CLUSTER = 24  # enough to see each cluster, though not to place it well
 _LEAST_ROWS = 1024
@@ -24,16 +26,17 @@ def rough_subsample(points: Points, k: int) -> Points:
     return points.subsample(max(_ROWS_PER_CLUSTER * k, _LEAST_ROWS))
 
 
-def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort) -> Partition:
+def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort, near: Array | None = None) -> Partition:
     if centres is None:
         few = rough_subsample(points, k)
         found = seed(few, k, effort)
         found = found if few is points else lloyd(points, found.centres, 20, effort)
     else:
-        found = lloyd(points, centres, 20, effort)
+        found = lloyd(points, centres, 20, effort, near)
     if len(found.centres) > k:
         found = merge_down(points, found, k, effort, steps=20)
-    found = search(points, found, k, effort)
+    mended = mend(points, found, effort) if effort.hurried and len(found.centres) == k else None
+    found = mended or search(points, found, k, effort)
     # Where clusters touch, centres creep, and many small gains add up.
     fine = effort._replace(tolerance=effort.tolerance / 30)
     if effort.polish and found.gain > fine.tolerance * found.cost:
@@ -42,12 +45,15 @@ def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort)
 
 
 def solve(
-    points: Points, exact: np.ndarray | None, centres: np.ndarray | None, k: int, effort: Effort
+    points: Points, exact: np.ndarray | None, centres: np.ndarray | None, k: int, effort: Effort, near: Array | None = None
 ) -> Solution:
-    """At most k clusters, none empty, from the given centres or else by seeding."""
+    """At most k clusters, none empty, from the given centres or else by seeding.
+
+    `near` gives each point one of the centres, at or close to its best.
+    """
     strays = np.zeros(len(points), bool)
     exact = ~strays if exact is None else exact
-    found = _cluster(points, centres, k, effort)
+    found = _cluster(points, centres, k, effort, near)
     for _ in range(_STRAY_ROUNDS if points.context.settings.spares_strays else 0):
         if strays.any() and not effort.allows(points.context.evaluations):
             break

@@ -42,7 +42,7 @@ class CupyBackend:
     """See `Backend` for what each operation means. Raises `BackendError` without a working GPU."""
 
     name = "cupy"
-    load_bytes = 512 << 20
+    load_bytes = 256 << 20
 
     def __init__(self) -> None:
         self.device = Device()

@@ -10,7 +10,14 @@ from bfr_gpu.backends.numba.exact import Outputs, moments_offset
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks
 from bfr_gpu.backends.numba.pairwise import CHUNK, blend_blocks, neighbour_blocks, score_blocks
 from bfr_gpu.backends.numba.screen import scratch_size
-from bfr_gpu.backends.numba.tables import PANEL, Layouts, aligned_zeros, no_screen
+from bfr_gpu.backends.numba.tables import (
+    NO_GRID,
+    Grid,
+    Layouts,
+    Screen,
+    aligned_zeros,
+    no_screen,
+)
 from bfr_gpu.backends.numba.threads import block_count, run_blocks
 from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
 from bfr_gpu.backends.numba.unit import normalise_blocks
@@ -28,7 +35,8 @@ def _stage(d: int, dtype: Any) -> np.ndarray:
 
 
 def _columns_size(d: int) -> int:
-    return (d + 4) * TILE
+    """For a transposed tile, and after it the same on the grid."""
+    return (d + 4 + d // 2 + 1) * TILE
 
 
 def _writable(weights: np.ndarray | None) -> np.ndarray:
@@ -46,10 +54,17 @@ def _tiles(rows: np.ndarray, k: int, shortlist: Shortlist | None) -> tuple[Rows,
     return as_tiles(rows, groups, len(candidates)), groups, np.ascontiguousarray(candidates)
 
 
-def _worth_screening(n: int, k: int, d: int) -> bool:
-    """Whether the screen saves more than laying out its table and packing the rows cost."""
-    return n >= 2048 and d >= 24 and k >= max(PANEL // 2, 24) and k * d >= 3000
-
+def _integer_scans(layouts: Layouts, n: int, compared: int, working: np.dtype) -> tuple[Grid, Screen]:
+    """The grid for narrow rows or the screen for wide ones, once enough rows repay its layout."""
+    k, d = layouts.k, layouts.d
+    layouts.rows_scanned += n
+    if compared == k and layouts.rows_scanned >= 2048:
+        on_grid = 2 <= d <= 128 and k >= 8 and not layouts.table.by_precision
+        if (d >= 64 and k >= 48) or (not on_grid and d >= 24 and k >= 24 and k * d >= 3000):
+            return NO_GRID, layouts.screen(working)
+        if on_grid and layouts.rows_scanned * k * d >= 4e6:
+            return layouts.grid(working), no_screen(working)
+    return NO_GRID, no_screen(working)
 
 class _Totals:
     """One line of totals for each block of rows."""
@@ -112,10 +127,8 @@ class NumbaBackend(NumpyBackend):
         (n, d), k, working = rows.shape, prepared.k, working_type(rows)
         tiles, groups, candidates = _tiles(rows, k, shortlist)
         compared = candidates.shape[1]
-        prepared.rows_scanned += n
-        screened = compared == k and _worth_screening(prepared.rows_scanned, k, d)
-        screen = prepared.screen(working) if screened else no_screen(working)
-        tables = (prepared.exact, prepared.direct(working), screen)
+        grid, screen = _integer_scans(prepared, n, compared, working)
+        tables = (prepared.exact, prepared.direct(working), grid, screen)
         outputs = Outputs(
             _writable(weights),
             np.empty(n, np.int32) if out is None else out,

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner, kernel
-from bfr_gpu.backends.numba.direct import pick, transpose
+from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
+from bfr_gpu.backends.numba.direct import transpose
 from bfr_gpu.backends.numba.exact import Outputs, add_rows, judge, measure, settle
-from bfr_gpu.backends.numba.machine import address, advance, first_bit
+from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
+from bfr_gpu.backends.numba.picking import pick
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import load, store, view
-from bfr_gpu.backends.numba.tables import Direct, Exact, Screen
+from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
 
 # In 4-byte values: three float64 and one int32 per row of a tile come before the scans' space.
 ROW_SCRATCH = 7 * TILE
 # Settling one candidate costs about as much as scanning this many directly.
 _SETTLING_COST = 16
-_RETRY_SCREEN_AFTER = 32
+_REST = 32  # tiles, before an integer scan that did not pay is tried again
 
 
 @inlined
@@ -30,7 +31,7 @@ def gather_tile(source: np.ndarray, rows: Rows, start: int, count: int, target: 
         target[i] = source[rows.order[start + i] if len(rows.order) else start + i]
 
 
-@inner
+@inlined
 def _scatter_tile(source: Pointer, rows: Rows, start: int, count: int, array: np.ndarray) -> None:
     target = address(array)
     if len(rows.order):
@@ -44,20 +45,27 @@ def _scatter_tile(source: Pointer, rows: Rows, start: int, count: int, array: np
             target[start + i] = source[i]
 
 
-@inner
+@inlined
 def _scan_tile(
     values: Pointer,
     count: int,
     d: int,
-    direct: Direct,
-    exact: Exact,
+    tables: tuple[Exact, Direct, Grid],
+    on_grid: bool,
     ids: Pointer,
     n_ids: int,
     columns: Pointer,
     picked: Pointer,
-) -> None:
+) -> bool:
+    """Write each row's best centre. Returns whether the grid was tried and proved too coarse."""
+    exact, direct, grid = tables
     transpose(values, count, d, direct, columns)
-    unsure = pick(columns, count, d, direct, ids, n_ids, picked, advance(values, 2 * TILE * d))
+    ahead, too_coarse = advance(values, 2 * TILE * d), False
+    while True:
+        unsure = pick(columns, count, d, direct, grid, on_grid, ids, n_ids, picked, ahead)
+        if not on_grid or count_bits(unsure) <= 1 + d // 4:
+            break
+        on_grid, too_coarse = False, True
     if n_ids < len(exact.bias):
         for i in range(count):
             picked[i] = ids[picked[i]]
@@ -65,6 +73,7 @@ def _scan_tile(
         i = first_bit(unsure)
         picked[i] = settle(advance(values, i * d), exact, ids, n_ids)
         unsure &= unsure - 1
+    return too_coarse
 
 
 @kernel
@@ -73,6 +82,7 @@ def assign_blocks(
     rows: Rows,
     exact: Exact,
     direct: Direct,
+    grid: Grid,
     screen: Screen,
     groups: np.ndarray,
     candidates: np.ndarray,
@@ -99,11 +109,12 @@ def assign_blocks(
             if screen.words and rest <= 0:
                 settled = screen_tile(values, count, d, screen, exact, space, labels)
                 # Columns of very unequal size leave the screen too coarse to pay.
-                rest = _RETRY_SCREEN_AFTER if settled * _SETTLING_COST > count * n_ids else 0
+                rest = _REST if settled * _SETTLING_COST > count * n_ids else 0
             else:
                 ids = tile_candidates(rows, start, groups, candidates)
-                _scan_tile(values, count, d, direct, exact, ids, n_ids, space, labels)
-                rest -= 1
+                tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
+                coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, space, labels)
+                rest = _REST if coarse else rest - 1
             if len(out.weights):
                 gather_tile(out.weights, rows, start, count, weights)
             measure(values, count, d, labels, exact, near, scaled)

@@ -7,7 +7,7 @@ products, keep their accuracy far from the origin.
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
-from bfr_gpu.backends.numba.machine import address, advance, prefetch
+from bfr_gpu.backends.numba.machine import address, advance
 from bfr_gpu.backends.numba.simd import (
     bits,
     filled,
@@ -15,8 +15,6 @@ from bfr_gpu.backends.numba.simd import (
     four_columns,
     lane_count,
     load_block,
-    maximum,
-    minimum,
     root,
     store,
     view,
@@ -28,7 +26,7 @@ _ROWS_AT_ONCE = REGISTER_BYTES // 4
 _ROUNDING = 2.0**-24
 
 
-@inner
+@inlined
 def transpose(values: Pointer, count: int, d: int, table: Direct, columns: Pointer) -> None:
     """Write (x - origin) * scale to columns[j * TILE + row]."""
     origin, scale = address(table.origin), address(table.scale)
@@ -90,59 +88,13 @@ def score_all(
 
 
 @inlined
-def _rank(scores: Vector, i: int, mask: int, best: Vector, second: Vector) -> tuple[Vector, Vector]:
-    """Scores order like their bits, so the lowest bits can carry the centre's position."""
-    keys = (view(scores, np.uint32) & ~mask) | i
-    return minimum(keys, best), minimum(maximum(keys, best), second)
-
-
-@inlined
-def _clear_wins(columns: Pointer, d: int, best: Vector, second: Vector, mask: int) -> int:
+def clear_wins(columns: Pointer, d: int, best: Vector, second: Vector, mask: int) -> int:
     """A bit for each row whose lead is more than float32 rounding could account for."""
-    norm = filled(best, 0.0)
+    best_score, next_score = view(best, np.float32), view(second, np.float32)
+    norm = filled(best_score, 0.0)
     for j in range(d):
         norm = _add_square(load_block(columns, j * TILE), norm)
     # Each difference is off by a few roundings of the row's own size, which is `norm`.
-    reach = root(norm * second) * (32 * _ROUNDING) + norm * (32 * _ROUNDING) ** 2
+    reach = root(norm * next_score) * (32 * _ROUNDING) + norm * (32 * _ROUNDING) ** 2
     relative = (2 * d + 4 * mask + 32) * _ROUNDING
-    return bits(fma(second, relative, best + reach + 1e-30) < second)
-
-
-@inner
-def pick(
-    columns: Pointer,
-    count: int,
-    d: int,
-    table: Direct,
-    ids: Pointer,
-    n_ids: int,
-    picked: Pointer,
-    ahead: Pointer,
-) -> int:
-    """Write each row's best position in `ids`. Returns a bit for each row that needs settling."""
-    mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
-    while mask < n_ids - 1:
-        mask = 2 * mask + 1
-    # Fetch the next tile in step with the arithmetic, so that neither waits for the other.
-    fetched, per_round = 0, 16 * lanes * d // max(n_ids, 4) // 4 + 16
-    for first in range(0, count, lanes):
-        block = advance(columns, first)
-        best = second = filled(view(load_block(block, 0), np.uint32), 0x7F000000)
-        for i in range(0, n_ids, 4):
-            until = min(fetched + per_round, TILE * d)
-            while fetched < until:
-                prefetch(ahead, fetched)
-                fetched += 16
-            s0, s1, s2, s3 = four_scores(block, d, table, ids, i, n_ids)
-            best, second = _rank(s0, i, mask, best, second)
-            if i + 1 < n_ids:
-                best, second = _rank(s1, i + 1, mask, best, second)
-            if i + 2 < n_ids:
-                best, second = _rank(s2, i + 2, mask, best, second)
-            if i + 3 < n_ids:
-                best, second = _rank(s3, i + 3, mask, best, second)
-        store(picked, first, best & mask)
-        if n_ids > 1:
-            wins = _clear_wins(block, d, view(best, np.float32), view(second, np.float32), mask)
-            clear |= wins << first
-    return 0 if n_ids == 1 else ~clear if count == TILE else ~clear & ((1 << count) - 1)
+    return bits(fma(next_score, relative, best_score + reach + 1e-30) < next_score)

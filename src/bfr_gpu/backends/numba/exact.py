@@ -114,7 +114,7 @@ def _measure(
         scaled[i] = total(weighted) if has_precision else 0.0
 
 
-@inner
+@inlined
 def measure(
     values: Pointer,
     count: int,
@@ -133,7 +133,7 @@ def measure(
         _measure(values, count, d, picked, exact, near, scaled, exact.width, wide)
 
 
-@inner
+@inlined
 def add_rows(
     values: Pointer,
     count: int,
@@ -159,7 +159,7 @@ def add_rows(
             add_row(advance(moments, 2 * at), row, advance(centres, at), weights[i], width, wide)
 
 
-@inner
+@inlined
 def judge(
     count: int,
     labels: Pointer,

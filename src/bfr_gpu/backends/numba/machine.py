@@ -1,5 +1,6 @@
 """Processor operations that Numba does not expose, apart from vectors."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -66,32 +67,40 @@ def count_bits(_: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-def _register_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
+def _byte_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, first, second)
+
+
+def _pair_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     if HAS_BYTE_DOT:
-        return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, first, second)
+        return call(builder, "llvm.x86.avx512.vpdpwssd.512", sums.type, sums, first, second)
     # LLVM turns this pattern into one widening multiply-add.
     count = 2 * sums.type.count
     halves, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(_I32, count)
-    products = builder.mul(
-        *(builder.sext(builder.bitcast(x, halves), wide) for x in (first, second))
-    )
+    x, y = (builder.sext(builder.bitcast(words, halves), wide) for words in (first, second))
+    products = builder.mul(x, y)
     even, odd = (shuffle(builder, products, products, range(i, count, 2)) for i in (0, 1))
     return builder.add(sums, builder.add(even, odd))
 
 
-@intrinsic
-def packed_dot(_: Any, sums: Vec, first: Vec, second: Vec) -> Any:
-    """Add to each int32 lane the dot product of the small integers packed in two others.
-
-    They are four unsigned and four signed bytes where HAS_BYTE_DOT, else pairs of int16.
-    """
+def _by_register(register_dot: Callable[..., Any]) -> Any:
     step = REGISTER_BYTES // 4
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [
-            _register_dot(builder, *(shuffle(builder, x, x, range(at, at + step)) for x in args))
-            for at in range(0, sums.lanes, step)
-        ]
-        return concatenate(builder, parts)
+    @intrinsic
+    def dot(_: Any, sums: Vec, first: Vec, second: Vec) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            parts = [
+                register_dot(builder, *(shuffle(builder, x, x, range(at, at + step)) for x in args))
+                for at in range(0, sums.lanes, step)
+            ]
+            return concatenate(builder, parts)
 
-    return sums(sums, first, second), emit
+        return sums(sums, first, second), emit
+
+    return dot
+
+
+# Each adds to every int32 lane the dot product of the small integers packed in two other lanes:
+# pairs of int16, or for `packed_dot` where HAS_BYTE_DOT, four unsigned and four signed bytes.
+pair_dot = _by_register(_pair_dot)
+packed_dot = _by_register(_byte_dot) if HAS_BYTE_DOT else pair_dot

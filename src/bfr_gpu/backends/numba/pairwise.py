@@ -23,15 +23,10 @@ from bfr_gpu.backends.numba.simd import (
     view,
 )
 from bfr_gpu.backends.numba.tables import Direct, Exact
-from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, widen
+from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, present, widen
 
 CHUNK = 64  # centres scored at once, so that their scores stay in the cache
 _LEAST_SHARE = 3e-4
-
-
-@inlined
-def _present(count: int) -> int:
-    return -1 if count == TILE else (1 << count) - 1
 
 
 @inner
@@ -121,7 +116,7 @@ def neighbour_blocks(
                 score_all(columns, count, d, direct, advance(address(ids), first), size, scores)
                 for i in range(size):
                     line = minimum(load(scores, i * TILE, TILE), 3e38)
-                    closer = bits(line < load(worst, 0, TILE)) & _present(count)
+                    closer = bits(line < load(worst, 0, TILE)) & present(count)
                     while closer:
                         row = first_bit(closer)
                         closer &= closer - 1
@@ -198,7 +193,7 @@ def blend_blocks(
             for row in range(count):
                 sums[COST] += weights[row] * (least[row] / direct.unit - 2 * np.log(added[row]))
             for i in range(n_ids):
-                sharing = bits(load(scores, i * TILE, TILE) > 0.0) & _present(count)
+                sharing = bits(load(scores, i * TILE, TILE) > 0.0) & present(count)
                 centre = advance(address(exact.centres), ids[i] * width)
                 moments = advance(sums, moments_at + 2 * ids[i] * width)
                 while sharing:

@@ -9,8 +9,9 @@ import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
 from bfr_gpu.backends.numba.exact import settle
-from bfr_gpu.backends.numba.machine import address, advance, first_bit, packed_dot, prefetch
+from bfr_gpu.backends.numba.machine import address, advance, first_bit, packed_dot
 from bfr_gpu.backends.numba.simd import (
+    ROUNDER,
     absolute,
     bits,
     convert,
@@ -29,9 +30,9 @@ from bfr_gpu.backends.numba.simd import (
     view,
 )
 from bfr_gpu.backends.numba.tables import PACKED, PANEL, PER_WORD, UNSIGNED_SHIFT, Exact, Screen
+from bfr_gpu.backends.numba.tiles import prefetch_more
 
 STRIP = 16  # rows that share one trip through the table
-_ROUNDER = 1.5 * 2**23  # adding it leaves a float32's nearest integer in its lowest bits
 _STEP, _MARGIN = 0, STRIP
 
 
@@ -64,9 +65,9 @@ def _round(features: Pointer, inverse: float, table: Screen, packed: Pointer) ->
     norm = lost = filled(load(features, 0, 16), 0.0)
     for j in range(0, table.words * PER_WORD, 16):
         steps = load(features, j, 16) * inverse
-        lifted = steps + _ROUNDER
+        lifted = steps + ROUNDER
         store(packed, j, view(lifted, np.int32) + UNSIGNED_SHIFT)
-        left = steps - (lifted - _ROUNDER)
+        left = steps - (lifted - ROUNDER)
         norm, lost = fma(steps, steps, norm), fma(left, left, lost)
     # The row's own rounding meets the longest centre; its length meets the centres' rounding.
     return total(fma(lost, table.longest**2, norm * (table.roughest + 2e-6 * table.longest) ** 2))
@@ -111,10 +112,7 @@ def _score_strip(
     for first in range(0, padded, PANEL):
         panel = advance(address(table.panels), first * words)
         for row in range(0, count, 4):
-            until = min(fetched + per_round, STRIP * d)
-            while fetched < until:
-                prefetch(ahead, fetched)
-                fetched += 16
+            fetched = prefetch_more(ahead, fetched, per_round, STRIP * d)
             x = advance(packed, row * words)
             s0 = s1 = s2 = s3 = load_block(address(table.unshift), first)
             for j in range(words):

@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, REGISTER_BYTES, intrinsic
 
 LANE_NUMBERS = np.arange(16)
+ROUNDER = 1.5 * 2**23  # adding it leaves a float32's nearest integer in its lowest bits
 _I32 = ir.IntType(32)
 
 

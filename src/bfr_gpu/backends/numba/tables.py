@@ -14,6 +14,8 @@ PACKED = np.int8 if HAS_BYTE_DOT else np.int16
 PER_WORD = 4 // np.dtype(PACKED).itemsize
 # The byte dot product takes one side unsigned, so the rows' side is shifted by this much.
 UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
+# Rows may be four times as far out as the farthest centre, and scores stay positive in int32.
+GRID_REACH, GRID_OFFSET = 8000.0, 1 << 30
 _NO_VALUES = np.empty(0, np.float32)
 
 
@@ -38,6 +40,17 @@ class Direct(NamedTuple):
     gains: np.ndarray  # at most 1; empty for ones
     bias: np.ndarray
     unit: float
+
+
+class Grid(NamedTuple):
+    """The centres of `Direct`, times `steps` and rounded; padded to a multiple of four."""
+
+    centres: np.ndarray  # int32 words that hold two columns as int16, times -2
+    norms: np.ndarray  # squared, plus GRID_OFFSET
+    steps: float  # 0 if there is no grid
+
+
+NO_GRID = Grid(np.empty(0, np.int32), np.empty(0, np.int32), 0.0)
 
 
 class Screen(NamedTuple):
@@ -104,6 +117,7 @@ class Layouts:
         self.k, self.d = table.centres.shape
         self.rows_scanned = 0
         self._direct: dict[tuple[Any, Any], Direct] = {}
+        self._grid: dict[Any, Grid] = {}
         self._screen: dict[Any, Screen] = {}
 
     @cached_property
@@ -135,6 +149,11 @@ class Layouts:
                 )
         return self._direct[working, dtype]
 
+    def grid(self, working: np.dtype) -> Grid:
+        if working not in self._grid:
+            self._grid[working] = _grid(self.direct(working), self.k, self.d)
+        return self._grid[working]
+
     def screen(self, working: np.dtype) -> Screen:
         if working not in self._screen:
             self._screen[working] = _screen(*self._shifted(working)[:-1])
@@ -160,6 +179,17 @@ class Layouts:
         bias = np.zeros(self.k) if table.bias is None else table.bias * unit
         origin, scale = (_padded(values, width, working) for values in (origin, scale))
         return origin, scale, centres, gains, bias, unit
+
+
+def _grid(direct: Direct, k: int, d: int) -> Grid:
+    centres = direct.centres.reshape(k, d).astype(np.float64)
+    steps = float(np.float32(GRID_REACH / max(np.linalg.norm(centres, axis=1).max(), 1e-9)))
+    if len(direct.gains) or not (steps > 0 and direct.bias.max() * steps**2 < 1):
+        return NO_GRID
+    rounded = np.zeros((round_up(k, 4), round_up(d, 2)), np.int32)
+    rounded[:k, :d] = np.rint(centres * steps)
+    norms = ((rounded**2).sum(axis=1) + GRID_OFFSET).astype(np.int32)
+    return Grid((-2 * rounded).astype(np.int16).view(np.int32).ravel(), norms, steps)
 
 
 def _screen(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
-from bfr_gpu.backends.numba.machine import address, advance, take_ticket, view_like
+from bfr_gpu.backends.numba.machine import address, advance, prefetch, take_ticket, view_like
 from bfr_gpu.backends.numba.simd import convert, load, select, store, view
 
 TILE = 64
@@ -79,6 +79,22 @@ def next_block(tickets: np.ndarray, n_tiles: int) -> tuple[int, int, int]:
 
 
 @inlined
+def present(count: int) -> int:
+    """A bit for each of a tile's rows."""
+    return -1 if count == TILE else (1 << count) - 1
+
+
+@inlined
+def prefetch_more(values: Pointer, fetched: int, more: int, most: int) -> int:
+    """Ask for `more` of the `most` values to be brought into the cache."""
+    until = min(fetched + more, most)
+    while fetched < until:
+        prefetch(values, fetched)
+        fetched += 16
+    return fetched
+
+
+@inlined
 def _copy(source: Pointer, target: Pointer, count: int) -> None:
     whole = count - count % 8
     for i in range(0, whole, 8):
@@ -140,7 +156,7 @@ def copy_row(rows: Rows, row: int, target: Pointer) -> None:
         widen(rows, row, np.int64(1), target)
 
 
-@inner
+@inlined
 def fetch_tile(rows: Rows, tile: int, stage: Pointer) -> tuple[Pointer, int, int]:
     """A tile's values in the type of `stage`, its first position and its number of rows.
 
