@@ -30,16 +30,26 @@ def separated(seed):
 
 def main():
     warnings.simplefilter("ignore")
-    found = [(BFR("auto", random_state=0).fit(rows).n_clusters_, k) for rows, k in map(separated, range(TRIALS))]
+    found = [
+        (BFR("auto", random_state=0).fit(rows).n_clusters_, k)
+        for rows, k in map(separated, range(TRIALS))
+    ]
     misses = [f"{chosen} for {k}" for chosen, k in found if chosen != k]
     print(f"The true k in {TRIALS - len(misses)} of {TRIALS} separated mixtures. Misses: {misses}")
-    table_head("data", "k", "auto, three seeds", "error of recluster(k/2)", "error of recluster(2k)")
+    table_head(
+        "data", "k", "auto, three seeds", "error of recluster(k/2)", "error of recluster(2k)"
+    )
     for path in sorted(Path(sys.argv[1]).glob("*.npz")):
         with np.load(path) as saved:
             rows, k = saved["X"], int(saved["k"])
         chosen = [BFR("auto", random_state=seed).fit(rows).n_clusters_ for seed in range(3)]
-        fits = [BFR(n, assignment="euclidean", random_state=n).fit(rows) for n in (k, k // 2, 2 * k)]
-        ratios = [fits[0].recluster(fresh.n_clusters).score(rows) / fresh.score(rows) for fresh in fits[1:]]
+        fits = [
+            BFR(n, assignment="euclidean", random_state=n).fit(rows) for n in (k, k // 2, 2 * k)
+        ]
+        ratios = [
+            fits[0].recluster(fresh.n_clusters).score(rows) / fresh.score(rows)
+            for fresh in fits[1:]
+        ]
         table_row(path.stem, k, chosen, *map("{:.3f}".format, ratios))
 
 

@@ -62,6 +62,8 @@ class Needs(NamedTuple):
         k, d = self.k, self.d
         room = (limit // 2 - _model_bytes(k, d)) // _sample_bytes(1, d)
         wanted = max(min(max(256 * k, 8192), 16384), 64 * k)
+        if d > 256:  # copying and scanning wide rows takes most of a regroup
+            wanted = wanted * 3 // 4
         return max(min(wanted, room), _LEAST_ROWS_PER_CLUSTER * k, 256)
 
     def load_rows(self, limit: int) -> int:

@@ -50,9 +50,12 @@ def overcluster(points: Points, k: int, effort: Effort) -> Partition:
     for _ in range(points.context.settings.init_oversampling - 1):
         spread.add_by_cost(k)
     # The draws have already found each point's nearest centre.
-    centres = points.summarise(spread.labels, spread.centres).mean
-    near = points.context.backend.upload(spread.labels)
-    return settle_centres(points, centres, _STEPS - 1, effort, near)
+    context, groups = points.context, points.summarise(spread.labels, spread.centres)
+    near, distances = map(context.backend.upload, (spread.labels, spread.distances))
+    if context.settings.sample_size and not context.settings.use_cuml:
+        cost = float(context.cost(groups.squares).sum())
+        return Partition(near, distances, groups, groups.mean, cost, 0.0)  # regroups will refine it
+    return settle_centres(points, groups.mean, _STEPS, effort, near)
 
 
 def _one_at_a_time(points: Points, k: int, farthest: bool) -> np.ndarray:

@@ -26,7 +26,9 @@ def rough_subsample(points: Points, k: int) -> Points:
     return points.subsample(max(_ROWS_PER_CLUSTER * k, _LEAST_ROWS))
 
 
-def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort, near: Array | None = None) -> Partition:
+def _cluster(
+    points: Points, centres: np.ndarray | None, k: int, effort: Effort, near: Array | None = None
+) -> Partition:
     if centres is None:
         few = rough_subsample(points, k)
         found = seed(few, k, effort)
@@ -45,7 +47,12 @@ def _cluster(points: Points, centres: np.ndarray | None, k: int, effort: Effort,
 
 
 def solve(
-    points: Points, exact: np.ndarray | None, centres: np.ndarray | None, k: int, effort: Effort, near: Array | None = None
+    points: Points,
+    exact: np.ndarray | None,
+    centres: np.ndarray | None,
+    k: int,
+    effort: Effort,
+    near: Array | None = None,
 ) -> Solution:
     """At most k clusters, none empty, from the given centres or else by seeding.
 

@@ -49,12 +49,18 @@ def _writable(weights: np.ndarray | None) -> np.ndarray:
 def _tiles(rows: np.ndarray, k: int, shortlist: Shortlist | None) -> tuple[Rows, Any, np.ndarray]:
     """The rows in tiles, each row's group, and each group's candidates."""
     if shortlist is None or shortlist.candidates.shape[1] >= k:
-        return as_tiles(rows), _NO_GROUPS, np.arange(k, dtype=np.int32)[None]
+        return as_tiles(rows, working_type(rows)), _NO_GROUPS, np.arange(k, dtype=np.int32)[None]
     groups, candidates = shortlist
-    return as_tiles(rows, groups, len(candidates)), groups, np.ascontiguousarray(candidates)
+    return (
+        as_tiles(rows, working_type(rows), groups, len(candidates)),
+        groups,
+        np.ascontiguousarray(candidates),
+    )
 
 
-def _integer_scans(layouts: Layouts, n: int, compared: int, working: np.dtype) -> tuple[Grid, Screen]:
+def _integer_scans(
+    layouts: Layouts, n: int, compared: int, working: np.dtype
+) -> tuple[Grid, Screen]:
     """The grid for narrow rows or the screen for wide ones, once enough rows repay its layout."""
     k, d = layouts.k, layouts.d
     layouts.rows_scanned += n
@@ -65,6 +71,7 @@ def _integer_scans(layouts: Layouts, n: int, compared: int, working: np.dtype) -
         if on_grid and layouts.rows_scanned * k * d >= 4e6:
             return layouts.grid(working), no_screen(working)
     return NO_GRID, no_screen(working)
+
 
 class _Totals:
     """One line of totals for each block of rows."""
@@ -101,7 +108,7 @@ class NumbaBackend(NumpyBackend):
     name = "numba"
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
-        tiles, unit = as_tiles(rows), np.empty(rows.shape, working_type(rows))
+        tiles, unit = as_tiles(rows, working_type(rows)), np.empty(rows.shape, working_type(rows))
         run_blocks(
             block_count(rows.size + 30 * len(rows)),
             lambda tickets: normalise_blocks(tickets, tiles, unit, _stage(tiles.d, unit.dtype)),
@@ -175,7 +182,7 @@ class NumbaBackend(NumpyBackend):
         lottery: Lottery,
     ) -> Draw:
         n, d = rows.shape
-        tiles, drawn = as_tiles(rows), np.empty(n, np.uint8)
+        tiles, drawn = as_tiles(rows, working_type(rows)), np.empty(n, np.uint8)
         totals = _Totals(prepared, n // 16, n * (4 + d / 16), moments=True)
         key = (lottery.key & 0xFFFFFFFF, lottery.key >> 32)
         odds = (float(lottery.per_cost), float(lottery.per_weight.max()))
@@ -194,7 +201,7 @@ class NumbaBackend(NumpyBackend):
 
     def scores(self, rows: np.ndarray, prepared: Layouts, *, root: bool = False) -> np.ndarray:
         (n, d), k, wide = rows.shape, prepared.k, np.dtype(np.float64)
-        tiles = as_tiles(rows)._replace(native=rows.dtype == wide)
+        tiles = as_tiles(rows, wide)
         direct, ids = prepared.direct(wide, np.float64), np.arange(k, dtype=np.int32)
         out = np.empty((n, k))
 
@@ -233,7 +240,7 @@ class NumbaBackend(NumpyBackend):
         self, queries: np.ndarray, points: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         (n, d), wide = queries.shape, np.dtype(np.float64)
-        tiles = as_tiles(np.ascontiguousarray(queries, wide))
+        tiles = as_tiles(np.ascontiguousarray(queries), wide)
         direct = Layouts(Table(points.astype(wide, copy=False))).direct(wide)
         ids = np.arange(len(points), dtype=np.int32)
         indices, distances = np.zeros((n, count), np.int32), np.full((n, count), np.inf)

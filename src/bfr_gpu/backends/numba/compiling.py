@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -39,11 +40,19 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER)(function)
 
 
+def _cached(decorator: Any, function: Callable[..., Any]) -> Any:
+    # Numba watches only the function's own file, so its name stands in for the others.
+    function.__qualname__ = f"{function.__name__}_{_DIGEST:08x}"
+    try:
+        return decorator(cache=True)(function)
+    except RuntimeError:  # no folder is writable
+        return decorator()(function)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point: it releases the GIL and is cached on disk."""
-    # Numba watches only the entry point's own file, so the name stands in for the others.
-    function.__qualname__ += f"_{_DIGEST:08x}"
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    return _cached(partial(numba.njit, nogil=True, **_OPTIONS), function)
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    return _cached(partial(numba.cfunc, signature, error_model="numpy"), function)

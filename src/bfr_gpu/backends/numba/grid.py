@@ -37,7 +37,9 @@ def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
 
 
 @inlined
-def four_grid_scores(pairs: Pointer, d: int, grid: Grid, i: int) -> tuple[Vector, Vector, Vector, Vector]:
+def four_grid_scores(
+    pairs: Pointer, d: int, grid: Grid, i: int
+) -> tuple[Vector, Vector, Vector, Vector]:
     """For centres i to i + 3: the squared distance less the row's squared norm, plus GRID_OFFSET."""
     words, norms, centres = (d + 1) // 2, address(grid.norms), address(grid.centres)
     x = load_block(pairs, 0)
@@ -60,4 +62,6 @@ def clear_grid_wins(norm: Vector, d: int, best: Vector, second: Vector, mask: in
     behind = convert(view(second, np.int32) - (GRID_OFFSET - mask), np.float32)
     next_distance = root(fma(longest, longest, behind))
     lead = convert(view(second - best, np.int32), np.float32)
-    return bits((fma(next_distance, 4 * slack, 2.0 * mask + 2) < lead) & (norm < (4 * GRID_REACH) ** 2))
+    return bits(
+        (fma(next_distance, 4 * slack, 2.0 * mask + 2) < lead) & (norm < (4 * GRID_REACH) ** 2)
+    )

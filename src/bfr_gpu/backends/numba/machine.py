@@ -55,6 +55,17 @@ def prefetch(_: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def call_copier(_: Any, function: Any, source: Any, target: Any, count: Any) -> Any:
+    """Call the C function at an address."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return types.none(types.intp, source, target, types.intp), emit
+
+
+@intrinsic
 def first_bit(_: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))

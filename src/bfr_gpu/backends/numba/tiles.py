@@ -4,15 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
-from bfr_gpu.backends.numba.machine import address, advance, prefetch, take_ticket, view_like
-from bfr_gpu.backends.numba.simd import convert, load, select, store, view
+from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
+from bfr_gpu.backends.numba.machine import (
+    address,
+    advance,
+    call_copier,
+    prefetch,
+    take_ticket,
+    view_like,
+)
+from bfr_gpu.backends.numba.simd import load, store
+from bfr_gpu.backends.numba.widening import widener
 
 TILE = 64
 # Vector loads run up to this many values past a row's end, and mask what they do not need.
 SLACK = 16
-_TYPES = ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")
-_CODES = {np.dtype(name): code for code, name in enumerate(_TYPES)} | {np.dtype(bool): 3}
 _NONE = np.empty(0, np.int64)
 
 
@@ -20,7 +26,7 @@ class Rows(NamedTuple):
     """Rows as raw bytes, so that one compiled kernel serves many types."""
 
     data: np.ndarray
-    code: int
+    widener: int  # an address
     itemsize: int
     n: int
     d: int
@@ -36,7 +42,9 @@ def working_type(rows: np.ndarray) -> np.dtype:
     return np.promote_types(rows.dtype, np.float32)
 
 
-def as_tiles(rows: np.ndarray, groups: np.ndarray | None = None, n_groups: int = 0) -> Rows:
+def as_tiles(
+    rows: np.ndarray, working: np.dtype, groups: np.ndarray | None = None, n_groups: int = 0
+) -> Rows:
     n, d = rows.shape
     data = rows.reshape(-1).view(np.uint8)
     data.flags.writeable = False  # one signature for writable and read-only input
@@ -44,8 +52,8 @@ def as_tiles(rows: np.ndarray, groups: np.ndarray | None = None, n_groups: int =
     if groups is not None:
         order, starts = np.empty(n, np.int64), np.empty(n_tiles + n_groups + 1, np.int64)
         n_tiles = _sort_into_tiles(groups, np.zeros(n_groups + 1, np.int64), order, starts)
-    code = _CODES[rows.dtype]
-    return Rows(data, code, rows.itemsize, n, d, code < 2, n_tiles, order, starts)
+    widens = widener(rows.dtype, working).address
+    return Rows(data, widens, rows.itemsize, n, d, rows.dtype == working, n_tiles, order, starts)
 
 
 @kernel
@@ -95,54 +103,10 @@ def prefetch_more(values: Pointer, fetched: int, more: int, most: int) -> int:
 
 
 @inlined
-def _copy(source: Pointer, target: Pointer, count: int) -> None:
-    whole = count - count % 8
-    for i in range(0, whole, 8):
-        store(target, i, load(source, i, 8))
-    for i in range(whole, count):
-        store(target, i, load(source, i, 1))
-
-
-@inlined
-def _from_half(halves: Vector) -> Vector:
-    """Move float16 bits into float32's fields, then correct the exponent by multiplying."""
-    wide = convert(halves, np.uint32)
-    size = (wide & 0x7FFF) << 13
-    finite = view(view(size, np.float32) * 2.0**112, np.uint32)
-    return view(select(size < 0x0F800000, finite, 0x7FC00000) | (wide >> 15 << 31), np.float32)
-
-
-@inner
 def widen(rows: Rows, first: int, n_rows: int, target: Pointer) -> None:
-    """Copy consecutive rows to `target`, in its type."""
+    """Copy consecutive rows to `target`, in the working type."""
     source = advance(address(rows.data), first * rows.d * rows.itemsize)
-    count, code = n_rows * rows.d, rows.code
-    if rows.native:
-        _copy(view_like(source, target), target, count)
-    elif code == 0:
-        _copy(view(source, np.float32), target, count)
-    elif code == 2:
-        halves, whole = view(source, np.uint16), count - count % 16
-        for i in range(0, whole, 16):
-            store(target, i, _from_half(load(halves, i, 16)))
-        for i in range(whole, count):
-            store(target, i, _from_half(load(halves, i, 1)))
-    elif code == 3:
-        _copy(source, target, count)
-    elif code == 4:
-        _copy(view(source, np.int8), target, count)
-    elif code == 5:
-        _copy(view(source, np.uint16), target, count)
-    elif code == 6:
-        _copy(view(source, np.int16), target, count)
-    elif code == 7:
-        _copy(view(source, np.uint32), target, count)
-    elif code == 8:
-        _copy(view(source, np.int32), target, count)
-    elif code == 9:
-        _copy(view(source, np.uint64), target, count)
-    else:
-        _copy(view(source, np.int64), target, count)
+    call_copier(rows.widener, source, target, n_rows * rows.d)
 
 
 @inlined
