@@ -2,8 +2,9 @@
 
     python -m benchmarks.readers [--rows N] [--columns D] [--formats npy csv] [--no-fit]
 
-Files are written to a temporary folder and read from the page cache. Rates are in MB of float32
-values a second, so that formats can be compared. Each is the best of `--repeats` runs.
+Files are written to a temporary folder and read from the page cache, or with `--cold` from the
+disk. Rates are in MB of float32 values a second, so that formats can be compared. Each is the best
+of `--repeats` runs.
 """
 
 import argparse
@@ -126,8 +127,18 @@ def verify(path: Path, X: np.ndarray, batch_size: int) -> None:
     assert row == len(X)
 
 
-def best_seconds(run: Callable[[], object], repeats: int) -> float:
+def evict(path: Path) -> None:
+    """Drop a file, or a folder's files, from the page cache."""
+    for each in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        with each.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def best_seconds(run: Callable[[], object], repeats: int, cold: Path | None) -> float:
     def once() -> float:
+        if cold is not None:
+            evict(cold)
         started = time.perf_counter()
         run()
         return time.perf_counter() - started
@@ -135,7 +146,7 @@ def best_seconds(run: Callable[[], object], repeats: int) -> float:
     return min(once() for _ in range(repeats))
 
 
-def measure(form: Format, X: np.ndarray, repeats: int, fit: bool) -> list[float]:
+def measure(form: Format, X: np.ndarray, repeats: int, fit: bool, cold: bool) -> list[float]:
     """The rates of the library, the loads and the fit."""
     batch_size = LOAD_BYTES // (8 * X.shape[1])
     with tempfile.TemporaryDirectory() as folder:
@@ -149,7 +160,7 @@ def measure(form: Format, X: np.ndarray, repeats: int, fit: bool) -> list[float]
         if fit:
             runs.append(lambda: bfr_gpu.BFR(n_clusters=8, random_state=0).fit(path))
             runs[-1]()  # compiles the kernels
-        return [X.nbytes / 1e6 / best_seconds(run, repeats) for run in runs]
+        return [X.nbytes / 1e6 / best_seconds(run, repeats, path if cold else None) for run in runs]
 
 
 def main() -> None:
@@ -159,6 +170,7 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--fit", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--cold", action="store_true", help="read from the disk (Linux)")
     args = parser.parse_args()
 
     X = make_blobs(args.rows, args.columns)
@@ -166,7 +178,7 @@ def main() -> None:
     print("| Format | Library, MB/s | Loads, MB/s |" + " Fit, MB/s |" * args.fit)
     print("|---|---|---|" + "---|" * args.fit)
     for name in args.formats:
-        library, *ours = measure(FORMATS[name], X, args.repeats, args.fit)
+        library, *ours = measure(FORMATS[name], X, args.repeats, args.fit, args.cold)
         cells = " | ".join(f"{rate:,.0f} ({rate / library:.0%})" for rate in ours)
         print(f"| {name} | {library:,.0f} | {cells} |", flush=True)
 

@@ -35,8 +35,8 @@ def format_bytes(count: float) -> str:
 
 
 def _model_bytes(k: int, d: int) -> int:
-    """Summaries, tables and their temporaries, at their largest while over-clustering."""
-    return 8 * k * (40 * (d + 8) + 256)
+    """Summaries, tables and temporaries, at their largest while over-clustering; and tiles."""
+    return 8 * k * (40 * (d + 8) + 256) + 4096 * d
 
 
 def _sample_bytes(size: int, d: int) -> int:

@@ -57,6 +57,14 @@ def test_fewer_distinct_rows_than_clusters(rule, copies):
     assert_sound(fitted, len(rows))
 
 
+def test_a_column_that_only_an_outlier_uses_keeps_a_sane_variance():
+    rows = np.column_stack([B, np.zeros(len(B))])
+    rows[100, 8] = 1000.1
+    fitted = model().fit(rows)
+    assert_recovered(fitted, np.delete(rows, 100, axis=0), np.delete(TRUTH, 100), weight=len(rows))
+    assert fitted.variances_.min() > 1e-9
+
+
 def with_outliers(first, count=20, radius=1e4):
     far = np.random.default_rng(2).standard_normal((count, 8))
     far *= radius / np.linalg.norm(far, axis=1, keepdims=True)
@@ -71,6 +79,14 @@ def test_outliers_get_no_centre_and_score_highest(first, count, radius):
     assert_recovered(fitted, B, TRUTH, weight=len(rows))
     assert set(np.argsort(fitted.outlier_score(rows))[-count:]) == set(outliers)
     assert set(outliers) <= set(fitted.retained_indices_)
+    np.testing.assert_allclose(fitted.variances_, 1, rtol=0.1)
+
+
+def test_a_thousand_outliers_scattered_through_a_long_stream():
+    rows, truth = four_blobs(1_000_000)
+    rows[::1000] = np.random.default_rng(0).uniform(-1e4, 1e4, (1000, 8))
+    fitted = model(batch_size=None).fit(rows)
+    assert_recovered(fitted, rows[1::50], truth[1::50], weight=len(rows))
     np.testing.assert_allclose(fitted.variances_, 1, rtol=0.1)
 
 

@@ -43,6 +43,6 @@ def final_effort(state: State, settings: Settings, k: int) -> Effort:
     attempts = max(_pass_time(state, k), _LEAST_TIME) / _attempt_time(state, k, held)
     limit = settings.n_clusters * (1.85 * rows if rows >= _LONG_STREAM else rows + 8 * _LONG_STREAM)
     # What must follow the search, whatever it has spent, takes a few scans of the sample.
-    reserve = (16 if settings.by_precision else 6) * held * min(k, 32) + 2 * held * k
+    reserve = (26 if settings.spares_strays else 6) * held * min(k, 32) + 2 * held * k
     count = max(int(min(attempts, rows / 500, _MOST_ATTEMPTS)), 1)
     return Effort(count, 1e-3, limit - reserve, polish=min(5 * count, 60), hurried=attempts < 3)

@@ -40,7 +40,7 @@ def finish(stream: Stream, state: State, *, regroup: bool = False) -> tuple[Stat
     if settings.choose_k:
         table, centres = sweep(pool, k, effort)
         k = table.best
-        solution = solve(pool.points, pool.sample.exact, centres, k, effort._replace(attempts=0))
+        solution = solve(pool.points, centres, k, effort._replace(attempts=0))
     else:
         solution = pool.solve(k, effort)
     regrouped = pool.rebuild_by_rule(solution, effort)

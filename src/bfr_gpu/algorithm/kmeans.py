@@ -11,7 +11,7 @@ from bfr_gpu.backends.protocol import Array
 
 _FAR = 3.0  # times its cluster's mean distance: a row this far off founds a cluster of its own
 _PATIENCE = 6  # failures in a row that end a search
-_REFILLS = 4  # further attempts, if clusters are still empty
+_REFILLS = 4  # further attempts, while clusters are empty or the cost is still falling fast
 
 
 class Effort(NamedTuple):
@@ -117,19 +117,20 @@ def search(points: Points, best: Partition, k: int, effort: Effort) -> Partition
 
     The number split halves after each failure, and then starts again from k.
     """
-    count, failures = k, 0
+    count, failures, unsettled = k, 0, False
     for attempt in range(effort.attempts + _REFILLS):
         missing = k - int((best.groups.n > 0).sum())
         spent = attempt >= effort.attempts or (
             attempt > 0 and not effort.allows(points.context.evaluations)
         )
-        if best.cost == 0 or failures >= _PATIENCE or (spent and not missing):
+        if best.cost == 0 or failures >= _PATIENCE or (spent and not missing and not unsettled):
             break
         grown = lloyd(points, _split(points, best, count + missing), 4, effort, best.labels)
         if attempt == 0 and not missing and _is_clear(points, best, grown):
             break
         found = merge_down(points, grown, k, effort, steps=20)
         failed = found.cost > (1 - 3 * effort.tolerance) * best.cost
+        unsettled = effort.attempts > 0 and found.cost < 0.8 * best.cost
         best = found if found.cost < best.cost else best
         count, failures = (count // 2 or 2 * k, failures + 1) if failed else (count, 0)
     return best

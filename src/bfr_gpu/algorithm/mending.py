@@ -11,7 +11,7 @@ _ROUNDS = 3
 
 
 def mend(points: Points, found: Partition, effort: Effort) -> Partition | None:
-    """Search only among clusters that look halved or doubled. None if the data is not that clear."""
+    """Search only among clusters that look halved or doubled. None if too many do."""
     context, k = points.context, len(found.centres)
     if k < 32 or found.gain > _AT_REST * found.cost or not found.groups.n.all():
         return None

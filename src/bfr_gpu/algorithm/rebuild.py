@@ -76,14 +76,17 @@ def calibrate(
 
 def carry_over(part: Summary, estimated: Summary, corrected: Summary) -> Summary:
     """Shift and stretch part of each cluster as `calibrate` shifted and stretched the whole."""
-    if corrected is estimated:
-        return part
     # Variance that the sample hardly shows is added instead: stretching would blow up its noise.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         stretch = np.fmin(corrected.squares / estimated.squares, 4)
     unseen = np.maximum(corrected.variance - stretch * estimated.variance, 0)
     mean = corrected.mean + (part.mean - estimated.mean) * np.sqrt(stretch)
     return Summary(part.n, mean, part.squares * stretch + part.n[:, None] * unseen)
+
+
+def carry_over_both(first: Summary, second: Summary, corrected: Summary) -> tuple[Summary, Summary]:
+    estimated = first + second
+    return carry_over(first, estimated, corrected), carry_over(second, estimated, corrected)
 
 
 def in_whole_rows(members: Summary, discard: Summary, fringe: Summary) -> tuple[Summary, ...]:

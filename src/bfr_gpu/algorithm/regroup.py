@@ -9,7 +9,13 @@ from bfr_gpu.algorithm.kmeans import Effort
 from bfr_gpu.algorithm.leftovers import Leftovers, add_isolated
 from bfr_gpu.algorithm.mixture import fit_mixture
 from bfr_gpu.algorithm.points import Points
-from bfr_gpu.algorithm.rebuild import calibrate, carry_over, in_whole_rows, keep_numbers
+from bfr_gpu.algorithm.rebuild import (
+    calibrate,
+    carry_over,
+    carry_over_both,
+    in_whole_rows,
+    keep_numbers,
+)
 from bfr_gpu.algorithm.rules import Prior, describe, pooled_variance, table_for, tie_chances
 from bfr_gpu.algorithm.sample import ISOLATED, Sample, chances_of, clipped_cost, stand_in_for, thin
 from bfr_gpu.algorithm.settings import Context
@@ -29,10 +35,22 @@ class Regrouped(NamedTuple):
 class _Placed(NamedTuple):
     """Where each point belongs among new clusters."""
 
+    groups: Summary  # the clusters, in the order that the labels use
     labels: np.ndarray
     rejected: np.ndarray
+    isolated: np.ndarray
+    strays: np.ndarray
     chances: np.ndarray
     cost: float
+
+
+class _Sums(NamedTuple):
+    """Each cluster in three parts as the sample shows them, without strays."""
+
+    discard: Summary
+    fringe: Summary
+    lone: Summary
+    members: Summary  # the first two together, corrected by the old summaries
 
 
 class Pool:
@@ -58,100 +76,102 @@ class Pool:
         self.prior = Prior(self.sample.weights.sum() / rows, tie_chances(self.sample.rows))
 
     def solve(self, k: int, effort: Effort) -> Solution:
-        centres, near = None, None
-        if self.state.seeded:
-            centres = self.summaries.mean[: len(self.state.discard)]
-        outside = self.sample.groups == ISOLATED
-        if effort.hurried and self.context.settings.sample_size and outside.mean() < 0.05:
-            labels, rows = self.sample.groups.copy(), self.sample.rows[outside]
-            if len(rows):
-                labels[outside] = self.context.neighbours(rows, self.summaries.mean, 1)[0][:, 0]
-            near = self.context.backend.upload(labels)
-        return solve(self.points, self.sample.exact, centres, k, effort, near)
+        if not self.state.seeded:
+            return solve(self.points, None, k, effort)
+        centres, outside = self.state.members.mean, self.sample.groups == ISOLATED
+        if not (effort.hurried and self.context.settings.sample_size and outside.mean() < 0.05):
+            return solve(self.points, centres, k, effort)
+        labels = self.sample.groups.copy()
+        if outside.any():
+            labels[outside] = self.context.neighbours(self.sample.rows[outside], centres, 1)[0][
+                :, 0
+            ]
+        return solve(self.points, centres, k, effort, near=self.context.backend.upload(labels))
+
+    def rebuild(self, groups: Summary, *, renumber: bool = True) -> State:
+        """Sort the points into DS, fringes and isolated rows around the clusters `groups`."""
+        placed = self._place(groups, "euclidean", np.zeros(self.sample.size, bool), renumber)
+        # Thinned further than a finished model's sample, which serves reclustering and merging.
+        return self._state_for(placed, self._add_up(placed), thin_above=1.25)
 
     def rebuild_by_rule(self, solution: Solution, effort: Effort) -> Regrouped:
         """The final regroup, under the rule that will label the rows."""
-        settings, groups = self.context.settings, solution.found.groups
-        if settings.by_precision and settings.sample_size:
+        settings, groups, strays = self.context.settings, solution.found.groups, solution.strays
+        blends = settings.by_precision and settings.sample_size > 0
+        if blends:
             groups = fit_mixture(solution.points, solution.found, self.prior, effort)
-        return self.rebuild(groups, solution.strays)
-
-    def rebuild(
-        self, groups: Summary, strays: np.ndarray | None = None, *, renumber: bool = True
-    ) -> Regrouped:
-        """Sort the points into DS, fringes and isolated rows around the clusters `groups`.
-
-        `strays` is given in the final regroup only.
-        """
-        settings, sample, k, final = (
-            self.context.settings,
-            self.sample,
-            len(groups),
-            strays is not None,
-        )
-        strays = np.zeros(sample.size, bool) if strays is None else strays
-        placed = self._place(groups, settings.assignment if final else "euclidean")
-        labels = placed.labels
-        if renumber:
-            numbers = keep_numbers(sample.groups, labels, sample.weights, k)
-            labels, groups = numbers[labels], groups[np.argsort(numbers)]
-        isolated = (placed.rejected & sample.exact & (placed.chances == 1)) | strays
-        homes = np.where(isolated, ISOLATED, labels).astype(np.int32)
-
-        # Each cluster in three parts: accepted, fringe and isolated.
-        parts = np.where(strays, -1, labels + k * np.where(isolated, 2, placed.rejected))
-        sums = self.points.summarise(parts, np.tile(groups.mean, (3, 1)))
-        discard, fringe, lone = sums[:k], sums[k : 2 * k], sums[2 * k :]
-        estimated = discard + fringe
-        members = calibrate(self.points, sample, self.summaries, homes, estimated)
-        whole = members + lone
-        far = sample.take(strays).as_summary().squares_about(whole.mean[labels[strays]])
+        placed = self._place(groups, settings.assignment, strays, renumber=True)
+        sums, labels = self._add_up(placed), placed.labels
+        state, whole = self._state_for(placed, sums, thin_above=2), sums.members + sums.lone
+        far = self.sample.take(strays).as_summary().squares_about(whole.mean[labels[strays]])
         squares = whole.squares.sum(axis=0) + far.sum(axis=0)
-        if final and settings.by_precision and settings.sample_size:
+        if blends:
             # Cutting overlapping clusters apart biases their moments; the mixture's are sound.
-            whole = carry_over(groups, estimated + lone, whole)
-        if abs(self.prior.row_weight - 1) < 1e-10 and (sample.weights[sample.exact] == 1).all():
-            members, discard, fringe = in_whole_rows(members, discard, fringe)
-            estimated = discard + fringe
+            whole = carry_over(placed.groups, sums.discard + sums.fringe + sums.lone, whole)
+        outside = np.bincount(labels, self.sample.weights * placed.isolated, len(groups))
+        return Regrouped(state, whole, state.members.n + outside, squares)
 
-        state = replace(
-            self._with_sample(sample._replace(groups=homes), placed, pooled_variance(whole), final),
-            discard=carry_over(discard, estimated, members),
-            fringe=carry_over(fringe, estimated, members),
-            basis=members,
-        )
-        counts = members.n + np.bincount(labels[isolated], sample.weights[isolated], k)
-        return Regrouped(state.recorded(), whole, counts, squares)
-
-    def _place(self, groups: Summary, assignment: str) -> _Placed:
+    def _place(
+        self, groups: Summary, assignment: str, strays: np.ndarray, renumber: bool
+    ) -> _Placed:
         context, points, settings = self.context, self.points, self.context.settings
         clusters = describe(groups, self.prior, spherical=settings.spherical)
         found = points.assign(table_for(clusters, assignment, context.metric, settings.cutoff))
         marked, size = points.host(found.labels), settings.sample_size or len(points)
-        labels = np.where(marked < 0, -2 - marked, marked)
+        labels, rejected = np.where(marked < 0, -2 - marked, marked), marked < 0
         cost = clipped_cost(context.backend, found, points.held_weights, size)
         chances = chances_of(self.sample, labels, points.host(found.distances), size, cost)
-        return _Placed(labels, marked < 0, chances, cost)
+        isolated = ((rejected & (chances == 1)) | strays) & self.sample.exact
+        if renumber:
+            numbers = keep_numbers(self.sample.groups, labels, self.sample.weights, len(groups))
+            labels, groups = numbers[labels], groups[np.argsort(numbers)]
+        return _Placed(groups, labels, rejected, isolated, strays, chances, cost)
 
-    def _with_sample(
-        self, sample: Sample, placed: _Placed, pooled: np.ndarray, final: bool
-    ) -> State:
-        """The state with this sample, thinned, and with its isolated rows as the leftovers."""
+    def _add_up(self, placed: _Placed) -> _Sums:
+        k, labels = len(placed.groups), placed.labels
+        parts = np.where(
+            placed.strays, -1, labels + k * np.where(placed.isolated, 2, placed.rejected)
+        )
+        sums = self.points.summarise(parts, np.tile(placed.groups.mean, (3, 1)))
+        discard, fringe = sums[:k], sums[k : 2 * k]
+        homes = np.where(placed.isolated | placed.strays, ISOLATED, labels)
+        members = calibrate(self.points, self.sample, self.summaries, homes, discard + fringe)
+        return _Sums(discard, fringe, sums[2 * k :], members)
+
+    def _sets_for(self, placed: _Placed, sums: _Sums) -> tuple[Summary, Summary]:
+        """DS and the fringes."""
+        sample, (discard, fringe, _, members) = self.sample, sums
+        if (thinned := placed.strays & ~placed.isolated).any():
+            # Strays too many to keep singly are known only by a sample, which joins the fringes.
+            discard, fringe = carry_over_both(discard, fringe, members)
+            fringe += sample.take(thinned).as_summary().grouped(placed.labels[thinned], len(fringe))
+            members = discard + fringe
+        if abs(self.prior.row_weight - 1) < 1e-10 and (sample.weights[sample.exact] == 1).all():
+            members, discard, fringe = in_whole_rows(members, discard, fringe)
+        return carry_over_both(discard, fringe, members)
+
+    def _state_for(self, placed: _Placed, sums: _Sums, thin_above: float) -> State:
         context, size, rows = (
             self.context,
             self.context.settings.sample_size,
             self.state.rows_absorbed,
         )
-        isolated = sample.take(sample.groups == ISOLATED)
-        leftovers = add_isolated(
-            context, Leftovers.empty(len(pooled)), isolated, self.prior, pooled
+        homes = np.where(placed.isolated, ISOLATED, placed.labels).astype(np.int32)
+        sample, pooled = (
+            self.sample._replace(groups=homes),
+            pooled_variance(sums.members + sums.lone),
         )
-        # A finished model keeps more rows, for reclustering and merging.
-        if size and sample.size > (2 if final else 1.25) * size:
+        isolated, none = sample.take(placed.isolated), Leftovers.empty(len(pooled))
+        leftovers = add_isolated(context, none, isolated, self.prior, pooled)
+        if size and sample.size > thin_above * size:
             sample = thin(sample, placed.chances, context.rng.random())
+        discard, fringe = self._sets_for(placed, sums)
         return replace(
             self.state,
+            discard=discard,
+            fringe=fringe,
             leftovers=leftovers,
+            basis=sums.members,
             ties=self.prior.ties,
             metric=context.metric,
             sample=(sample,) if size else (),
@@ -160,7 +180,7 @@ class Pool:
             isolated_since=0,
             cost=placed.cost,
             evaluations=context.evaluations,
-        )
+        ).recorded()
 
 
 def thin_sample(context: Context, state: State) -> State:

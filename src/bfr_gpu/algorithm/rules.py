@@ -30,7 +30,7 @@ class Prior(NamedTuple):
 def tie_chances(rows: np.ndarray) -> np.ndarray:
     """Near 0 for a continuous column, and near 1 for one that is mostly a single value."""
     some = np.sort(rows[:: len(rows) // _TIE_ROWS + 1].T, axis=1)
-    places = np.arange(some.shape[1])
+    places = np.arange(some.shape[1], dtype=np.int16)
     starts = np.ones(some.shape, bool)
     starts[:, 1:] = some[:, 1:] != some[:, :-1]
     equal_before = places - np.maximum.accumulate(starts * places, axis=1)
@@ -49,10 +49,11 @@ def pooled_variance(groups: Summary) -> np.ndarray:
     """The variance within groups, (d,). A column that has none gets a tiny one."""
     pooled = groups.squares.sum(axis=0) / groups.n.sum()
     rounding = (2.0**-48 * np.abs(groups.mean[groups.n.argmax()])) ** 2
-    flat = pooled <= rounding
-    if flat.any():
-        spread = pooled if not flat.all() else 1e-6 * np.ptp(groups.mean, axis=0) ** 2
-        pooled = np.where(flat, np.maximum(1e-6 * spread.mean() or 1e-12, 1e4 * rounding), pooled)
+    if not (pooled > np.maximum(rounding, 1e-30 * pooled.max())).all():
+        varied, apart = pooled[pooled > rounding], np.ptp(groups.mean, axis=0).max()
+        usual = np.sort(varied)[len(varied) // 2] if len(varied) else 1e-6 * (apart**2 or 1)
+        flat = pooled <= np.maximum(rounding, 1e-30 * usual)
+        pooled = np.where(flat, np.maximum(1e-6 * usual, 1e4 * rounding), pooled)
     return np.maximum(pooled, 1e-290)
 
 

@@ -22,8 +22,12 @@ class Solution(NamedTuple):
     strays: np.ndarray  # bool, for each point that was given
 
 
+def rough_size(k: int) -> int:
+    return max(_ROWS_PER_CLUSTER * k, _LEAST_ROWS)
+
+
 def rough_subsample(points: Points, k: int) -> Points:
-    return points.subsample(max(_ROWS_PER_CLUSTER * k, _LEAST_ROWS))
+    return points.subsample(rough_size(k))
 
 
 def _cluster(
@@ -48,7 +52,6 @@ def _cluster(
 
 def solve(
     points: Points,
-    exact: np.ndarray | None,
     centres: np.ndarray | None,
     k: int,
     effort: Effort,
@@ -59,17 +62,17 @@ def solve(
     `near` gives each point one of the centres, at or close to its best.
     """
     strays = np.zeros(len(points), bool)
-    exact = ~strays if exact is None else exact
     found = _cluster(points, centres, k, effort, near)
     for _ in range(_STRAY_ROUNDS if points.context.settings.spares_strays else 0):
-        if strays.any() and not effort.allows(points.context.evaluations):
-            break
-        more = find_strays(points, found, exact[~strays], effort)
+        more = find_strays(points, found, effort)
         if not len(more):
             break
-        strays[np.flatnonzero(~strays)[more]] = True
+        strays[np.flatnonzero(~strays)[more]], cost = True, found.cost
         points = points.take(np.delete(np.arange(len(points)), more))
         found = _cluster(points, found.centres, k, effort)
+        # A few more would win no centre, and are not worth another search.
+        if found.groups.n.min() > 0.02 * found.groups.n.mean() and found.cost > 0.5 * cost:
+            break
     if not found.groups.n.all():
         found = merge_down(points, found, k, effort, steps=1)
     return Solution(points, found, strays)

@@ -10,13 +10,11 @@ _MOST_WEIGHT = 0.02  # outliers that weigh more than this together are the data
 _FAR, _NEAR = 9.0, 2.25
 _COMPANY = 4  # other rows that make a cluster
 _TIGHT = 1 / 800  # company this close, in squared distance from the bulk, also counts
+_LEAST_BLOCK, _MOST_BLOCK = 16, 1024
 
 
-def find_strays(points: Points, found: Partition, exact: np.ndarray, effort: Effort) -> np.ndarray:
-    """Positions of the points that are far from every sizeable cluster and have no company.
-
-    Only `exact` points can be strays; each of the others stands for several rows.
-    """
+def find_strays(points: Points, found: Partition, effort: Effort) -> np.ndarray:
+    """Positions of the points that are far from every sizeable cluster and have no company."""
     weights, n, none = points.weights, found.groups.n, np.empty(0, np.int64)
     allowed = _MOST_WEIGHT * n.sum()
     if weights.min() > allowed or len(points) <= _COMPANY:
@@ -26,22 +24,39 @@ def find_strays(points: Points, found: Partition, exact: np.ndarray, effort: Eff
     reach = distances[order[np.searchsorted(np.cumsum(weights[order]), allowed)]]
     sizeable = n > min(allowed, 0.25 * n.mean())
     # An outlier that has won a centre is at no distance from it.
-    lonely = np.flatnonzero(~sizeable[labels] & exact)
+    lonely = np.flatnonzero(~sizeable[labels])
     if len(lonely):
         away = points.context.neighbours(points.rows[lonely], found.centres[sizeable], 1)[1]
         distances[lonely] = away[:, 0]
-    if reach == 0 or distances.max() <= _FAR * reach:
+    suspect = (distances > _FAR * reach) & (weights < 4 * weights.mean())
+    if reach == 0 or not suspect.any():
         return none
-    # A stray's company would be far out too, so only the farthest rows are compared.
-    most = int(
-        np.clip(np.sqrt(max(effort.evaluations - points.context.evaluations, 0) / 3), 128, 4096)
+    # A stray's company would be far out too.
+    outer = np.flatnonzero(distances > _NEAR * reach)
+    gaps = _gaps_to_company(points, outer, suspect[outer], effort)
+    strays = outer[gaps > np.maximum(_NEAR * reach, _TIGHT * distances[outer])]
+    strays = strays[np.argsort(-distances[strays])]
+    return strays[np.cumsum(weights[strays]) <= allowed]
+
+
+def _gaps_to_company(
+    points: Points, outer: np.ndarray, asked: np.ndarray, effort: Effort
+) -> np.ndarray:
+    """For the `asked` of the `outer` points, the squared radius that holds company; else zero.
+
+    When all pairs cost too much, a point looks only among those near it along a random line.
+    """
+    context, rows = points.context, points.rows[outer]
+    gaps = np.where(asked, np.inf, 0)
+    if len(outer) <= _COMPANY:
+        return gaps
+    spare = (effort.evaluations - context.evaluations) / 9 / asked.sum()
+    size = int(np.clip(spare, _LEAST_BLOCK, _MOST_BLOCK))
+    order = np.argsort(
+        (context.scaled(rows) * context.rng.standard_normal(rows.shape[1])).sum(axis=1)
     )
-    others = np.argsort(distances)[::-1][: min(most, np.count_nonzero(distances > _NEAR * reach))]
-    suspects = others[(distances[others] > _FAR * reach) & exact[others]]
-    suspects = suspects[weights[suspects] < 4 * weights.mean()]
-    if len(suspects) and len(others) > _COMPANY:
-        gaps = points.context.neighbours(points.rows[suspects], points.rows[others], _COMPANY + 1)[
-            1
-        ]
-        suspects = suspects[gaps[:, -1] > np.maximum(_NEAR * reach, _TIGHT * distances[suspects])]
-    return suspects[np.cumsum(weights[suspects]) <= allowed]
+    for start in range(0, len(order), size):
+        block, around = order[start : start + size], order[max(start - size, 0) : start + 2 * size]
+        if len(block := block[asked[block]]):
+            gaps[block] = context.neighbours(rows[block], rows[around], _COMPANY + 1)[1][:, -1]
+    return gaps

@@ -13,7 +13,7 @@ from bfr_gpu.algorithm.rules import Prior, describe, table_for, tie_chances
 from bfr_gpu.algorithm.sample import Sample
 from bfr_gpu.algorithm.seeding import seed_without_singletons
 from bfr_gpu.algorithm.settings import Settings
-from bfr_gpu.algorithm.solve import rough_subsample, solve
+from bfr_gpu.algorithm.solve import rough_size, rough_subsample, solve
 from bfr_gpu.algorithm.state import State, standardising_metric
 from bfr_gpu.algorithm.summary import Summary
 from bfr_gpu.backends.protocol import Array, Backend
@@ -98,7 +98,7 @@ class Stream:
         effort = budget.stream_effort(state, settings)._replace(attempts=0)
         points = Points(context, held.rows, held.weights)
         if settings.sample_size:
-            found = solve(rough_subsample(points, k), None, None, k, effort).found
+            found = solve(rough_subsample(points, k), None, k, effort).found
         else:
             found, alone = seed_without_singletons(points, k, effort)
         basis = found.groups[found.groups.n > 0]
@@ -174,7 +174,10 @@ class Stream:
         rescaled = state.metric is not None and bool(
             np.abs(np.log(standardising_metric(state.total) / state.metric)).max() > np.log(4)
         )
-        young = state.regroup_rows < size and state.rows_absorbed >= 4 * state.regroup_rows
+        young = (
+            state.regroup_rows < rough_size(self.settings.n_clusters)
+            and state.rows_absorbed >= 4 * state.regroup_rows
+        )
         crowded = state.isolated_since > size // 8
         return rescaled or young or crowded or self._surprised(before, state)
 
@@ -193,16 +196,16 @@ class Stream:
         pool, groups = Pool(context, state), state.members[state.members.n > 0]
         few = rough_subsample(pool.points, k)
         old = few.partition(groups.mean)
-        found = solve(few, None, old.centres, k, effort).found
+        found = solve(few, old.centres, k, effort).found
         moves = found.cost < _WORTH_MOVING * (old.cost + old.gain) or len(found.groups) > len(
             groups
         )
-        after = pool.rebuild(found.groups if moves else groups).state
+        after = pool.rebuild(found.groups if moves else groups)
         affordable = effort.allows(after.evaluations + k * (len(step.rows) + before.sample_size))
         if not (moves and affordable and self._surprised(before, state)):
             return after
         # The step blurred new clusters into old summaries. Taking it again keeps them exact.
-        earlier = Pool(context, before, keep_metric=True).rebuild(after.basis, renumber=False).state
+        earlier = Pool(context, before, keep_metric=True).rebuild(after.basis, renumber=False)
         state = absorb(self.backend, settings, earlier, step, self._rule(after)).refreshed()
         return replace(
             state, regroup_rows=state.rows_absorbed, isolated_since=0, history=before.history

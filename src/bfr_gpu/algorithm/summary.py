@@ -73,7 +73,8 @@ class Summary:
     def from_moments(cls, moments: Moments, centres: np.ndarray) -> "Summary":
         shift = per_weight(moments.first, moments.weight)
         squares = moments.second - shift * moments.first
-        return cls(moments.weight.copy(), centres + shift, np.maximum(squares, 0, out=squares))
+        squares *= squares > 1e-13 * moments.second  # less is rounding, in a constant column
+        return cls(moments.weight.copy(), centres + shift, squares)
 
     @classmethod
     def stack(cls, parts: Sequence["Summary"]) -> "Summary":

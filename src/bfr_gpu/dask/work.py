@@ -58,7 +58,7 @@ class Job:
         stream = model._stream(model._held)
         pool = Pool(state.context(stream.backend, stream.settings), state)
         found = pool.solve(stream.settings.n_clusters, stream_effort(state, stream.settings)).found
-        return pool.rebuild(found.groups).state
+        return pool.rebuild(found.groups)
 
     def conclude(self, *states: State) -> tuple[State, Model]:
         state = reduce(combine, states)

@@ -40,7 +40,7 @@ def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
 def four_grid_scores(
     pairs: Pointer, d: int, grid: Grid, i: int
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """For centres i to i + 3: the squared distance less the row's squared norm, plus GRID_OFFSET."""
+    """For centres i to i + 3: squared distance less the row's squared norm, plus GRID_OFFSET."""
     words, norms, centres = (d + 1) // 2, address(grid.norms), address(grid.centres)
     x = load_block(pairs, 0)
     s0, s1 = filled(x, norms[i]), filled(x, norms[i + 1])

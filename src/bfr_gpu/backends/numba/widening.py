@@ -39,7 +39,7 @@ def _copy_halves(source: Pointer, target: Pointer, count: int) -> None:
 @cache
 def widener(stored: np.dtype, working: np.dtype) -> Any:
     """A C function of a source, a target and a count."""
-    as_bits = {"e": np.dtype(np.uint16), "?": np.dtype(np.uint8)}.get(stored.char, stored)
+    as_bits: Any = {"e": np.dtype(np.uint16), "?": np.dtype(np.uint8)}.get(stored.char, stored)
     source, target = (numba.types.CPointer(numba.from_dtype(each)) for each in (as_bits, working))
     return callback(
         _copy_halves if stored.char == "e" else _copy, numba.void(source, target, numba.intp)
