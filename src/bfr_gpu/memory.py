@@ -61,9 +61,9 @@ class Needs(NamedTuple):
             return int(self.sample_size)
         k, d = self.k, self.d
         room = (limit // 2 - _model_bytes(k, d)) // _sample_bytes(1, d)
-        wanted = max(min(max(256 * k, 8192), 16384), 64 * k)
-        if d > 256:  # copying and scanning wide rows takes most of a regroup
-            wanted = wanted * 3 // 4
+        # Narrow rows are cheap to keep, and their clusters' borders need more of them to place.
+        per_cluster = min(max(6144 // d, 48), 128)
+        wanted = max(min(max(256 * k, 8192), 16384 if d <= 256 else 12288), per_cluster * k)
         return max(min(wanted, room), _LEAST_ROWS_PER_CLUSTER * k, 256)
 
     def load_rows(self, limit: int) -> int:

@@ -63,17 +63,23 @@ def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule:
         odds = rates(size, cost, state.discard.n + state.fringe.n + found.weight)
     lottery = Lottery(*odds, state.seed, int(step.numbers[0]), isolate_all=not size)
     draw = backend.draw(step.rows, rule.prepared, weights, found, lottery)
-    drawn = _as_sample(draw, step)
-    lone = drawn.take(drawn.groups == ISOLATED)
+    drawn, isolated = _as_sample(draw, step), (draw.chances == 1) & (draw.labels < 0)
+    lone, fringe = drawn.take(isolated), state.fringe.plus_moments(draw.fringe, centres)
 
     total = state.total
     if settings.standardize:
         parts = [Summary.from_moments(moments, centres) for moments in (found.moments, draw.fringe)]
         total += Summary.stack([*parts, lone.as_summary()]).total()
+    if size and lone.size and state.isolated_since > size // 4:
+        # A regroup is overdue. Until the budget allows one, RS must not grow.
+        fringe += lone.as_summary().grouped(lone.groups, len(centres))
+        lone = Sample.empty(state.n_features)
+    else:
+        drawn.groups[isolated] = lone.groups[:] = ISOLATED
     state = replace(
         state,
         discard=state.discard.plus_moments(found.moments, centres),
-        fringe=state.fringe.plus_moments(draw.fringe, centres),
+        fringe=fringe,
         total=total,
         sample=(*state.sample, drawn) if size and drawn.size else state.sample,
         rows_absorbed=state.rows_absorbed + _count_usable(step, bad),
@@ -95,11 +101,11 @@ def _count_usable(step: Step, bad: np.ndarray) -> int:
 
 
 def _as_sample(draw: Draw, step: Step) -> Sample:
-    at, certain, rejected = draw.positions, draw.chances == 1, draw.labels < 0
+    at = draw.positions
     return Sample(
         draw.rows,
         (1 if step.weights is None else step.weights[at]) / draw.chances,
-        np.where(certain & rejected, ISOLATED, np.where(rejected, -2 - draw.labels, draw.labels)),
-        certain,
+        np.where(draw.labels < 0, -2 - draw.labels, draw.labels),
+        draw.chances == 1,
         at + step.numbers.start if isinstance(step.numbers, range) else step.numbers[at],
     )

@@ -6,7 +6,7 @@ from bfr_gpu.algorithm.kmeans import Effort, lloyd, merge_costs, search
 from bfr_gpu.algorithm.points import Partition, Points
 
 _AT_REST = 1e-4  # a relative gain this small means that hardly a row changed cluster
-_LEAST_GAIN = 0.25  # of its cost: what splitting a cluster is taken to save, at least
+_NOTABLE = 0.25  # of a typical cluster's cost: a merge below it is cheap, an excess above it odd
 _ROUNDS = 3
 
 
@@ -18,14 +18,16 @@ def mend(points: Points, found: Partition, effort: Effort) -> Partition | None:
     for _ in range(_ROUNDS):
         n, costs = found.groups.n, context.cost(found.groups.squares)
         excess = costs - n * np.median(costs / n)
-        cheap = merge_costs(points, found) < max(excess.max(), _LEAST_GAIN * np.median(costs))
-        if cheap.sum() > k // 8:
+        merging, notable = merge_costs(points, found), _NOTABLE * np.median(costs)
+        count = int(max((merging < notable).sum(), (excess > notable).sum()))
+        if count > k // 16:
             return None
-        if not cheap.any():
+        if not count:
             break
         # The rows of a cluster that has no centre are spread over several of its neighbours.
-        suspects = cheap.copy()
-        suspects[np.argsort(-excess)[: 2 * cheap.sum() + 4]] = True
+        suspects = np.zeros(k, bool)
+        suspects[np.argsort(merging)[: 2 * count]] = True
+        suspects[np.argsort(-excess)[: 2 * count + 4]] = True
         labels = points.host(found.labels)
         some = points.take(suspects[labels])
         start = some.partition(found.centres[suspects])

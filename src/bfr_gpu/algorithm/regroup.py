@@ -79,7 +79,7 @@ class Pool:
         if not self.state.seeded:
             return solve(self.points, None, k, effort)
         centres, outside = self.state.members.mean, self.sample.groups == ISOLATED
-        if not (effort.hurried and self.context.settings.sample_size and outside.mean() < 0.05):
+        if not self.context.settings.sample_size or outside.mean() > 0.5:
             return solve(self.points, centres, k, effort)
         labels = self.sample.groups.copy()
         if outside.any():
@@ -100,7 +100,10 @@ class Pool:
         blends = settings.by_precision and settings.sample_size > 0
         if blends:
             groups = fit_mixture(solution.points, solution.found, self.prior, effort)
-        placed = self._place(groups, settings.assignment, strays, renumber=True)
+        shortlist = None
+        if not (strays.any() or settings.by_precision):
+            shortlist = self.points.shortlist(solution.found.labels, groups.mean)
+        placed = self._place(groups, settings.assignment, strays, True, shortlist)
         sums, labels = self._add_up(placed), placed.labels
         state, whole = self._state_for(placed, sums, thin_above=2), sums.members + sums.lone
         far = self.sample.take(strays).as_summary().squares_about(whole.mean[labels[strays]])
@@ -112,11 +115,17 @@ class Pool:
         return Regrouped(state, whole, state.members.n + outside, squares)
 
     def _place(
-        self, groups: Summary, assignment: str, strays: np.ndarray, renumber: bool
+        self,
+        groups: Summary,
+        assignment: str,
+        strays: np.ndarray,
+        renumber: bool,
+        shortlist: Shortlist | None = None,
     ) -> _Placed:
         context, points, settings = self.context, self.points, self.context.settings
         clusters = describe(groups, self.prior, spherical=settings.spherical)
-        found = points.assign(table_for(clusters, assignment, context.metric, settings.cutoff))
+        table = table_for(clusters, assignment, context.metric, settings.cutoff)
+        found = points.assign(table, shortlist)
         marked, size = points.host(found.labels), settings.sample_size or len(points)
         labels, rejected = np.where(marked < 0, -2 - marked, marked), marked < 0
         cost = clipped_cost(context.backend, found, points.held_weights, size)

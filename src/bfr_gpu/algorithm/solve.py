@@ -68,8 +68,9 @@ def solve(
         if not len(more):
             break
         strays[np.flatnonzero(~strays)[more]], cost = True, found.cost
+        near = points.context.backend.upload(np.delete(points.host(found.labels), more))
         points = points.take(np.delete(np.arange(len(points)), more))
-        found = _cluster(points, found.centres, k, effort)
+        found = _cluster(points, found.centres, k, effort, near)
         # A few more would win no centre, and are not worth another search.
         if found.groups.n.min() > 0.02 * found.groups.n.mean() and found.cost > 0.5 * cost:
             break

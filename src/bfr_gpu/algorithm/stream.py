@@ -144,9 +144,7 @@ class Stream:
             return self._claim_groups(state).recorded()
         full = state.sample_size > 2 * settings.sample_size
         wanted = self._has_changed(before, state) or (full and budget.may_look(state, settings))
-        # Thinning keeps every isolated row, so only a regroup can deal with too many of them.
-        forced = full and state.isolated_since > settings.sample_size // 2
-        if forced or (wanted and budget.stream_effort(state, settings).allows(state.evaluations)):
+        if wanted and budget.stream_effort(state, settings).allows(state.evaluations):
             return self._regroup(before, state, step)
         if state.rows_absorbed >= _REFRESH * state.basis_rows:
             state = state.refreshed()
