@@ -45,4 +45,5 @@ def final_effort(state: State, settings: Settings, k: int) -> Effort:
     # What must follow the search, whatever it has spent, takes a few scans of the sample.
     reserve = (26 if settings.spares_strays else 6) * held * min(k, 32) + 2 * held * k
     count = max(int(min(attempts, rows / 500, _MOST_ATTEMPTS)), 1)
-    return Effort(count, 1e-3, limit - reserve, polish=min(5 * count, 60), hurried=attempts < 3)
+    tolerance = 3e-4 if count >= 8 else 1e-3
+    return Effort(count, tolerance, limit - reserve, polish=5 * count, hurried=attempts < 3)
