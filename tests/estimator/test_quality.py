@@ -51,6 +51,15 @@ def test_real_classes_are_found_as_well_as_by_k_means():
     assert lead > 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hundred_clusters_that_arrive_one_after_another(seed):
+    along = np.repeat(np.arange(100) * 10.0, 1000)
+    noise = np.random.default_rng(seed).standard_normal((len(along), 2))
+    rows = np.column_stack([along, 30 * np.sin(along / 25)]) + noise
+    fitted = model(100, assignment="euclidean", batch_size=2500, random_state=seed).fit(rows)
+    assert fitted.inertia_ < 1.02 * (noise**2).sum()
+
+
 def test_a_thousand_clusters_are_all_found():
     rng = np.random.default_rng(0)
     centres, truth = rng.uniform(-3, 3, (1000, 32)), rng.integers(1000, size=100_000)

@@ -26,7 +26,7 @@ def _attempt_time(state: State, k: int, n_points: int) -> float:
 def stream_effort(state: State, settings: Settings) -> Effort:
     """For a regroup along the way, which has only to keep the summaries useful."""
     rows = state.rows_read
-    spare = 0.25 * rows + 0.15 * max(rows, _LONG_STREAM)
+    spare = 0.08 * rows + 0.42 * max(rows, _LONG_STREAM)
     return Effort(2, 1e-2, settings.n_clusters * (rows + spare))
 
 

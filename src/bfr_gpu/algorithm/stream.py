@@ -144,7 +144,8 @@ class Stream:
             return self._claim_groups(state).recorded()
         full = state.sample_size > 2 * settings.sample_size
         wanted = self._has_changed(before, state) or (full and budget.may_look(state, settings))
-        if wanted and budget.stream_effort(state, settings).allows(state.evaluations):
+        after_a_scan = state.evaluations + settings.n_clusters * state.sample_size
+        if wanted and budget.stream_effort(state, settings).allows(after_a_scan):
             return self._regroup(before, state, step)
         if state.rows_absorbed >= _REFRESH * state.basis_rows:
             state = state.refreshed()
