@@ -99,7 +99,7 @@ def test_installed_does_not_import(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "cuml", raising=False)
     monkeypatch.setattr(sys, "path", [])
     assert not cuml.installed()
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
     assert cuml.installed()
 
 

@@ -34,7 +34,6 @@ def test_notebook(name, tmp_path):
     environment = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
     environment |= {"PYTHONPATH": str(Path(bfr_gpu.__file__).parents[1]), "TMPDIR": str(tmp_path)}
     environment["IPYTHONDIR"] = str(tmp_path)
-    # In a process of its own: after other tests, Jupyter can fail to start a kernel.
     execute = [sys.executable, "-c", "from nbclient.cli import main; main()", "--inplace", copy]
     subprocess.run(execute, cwd=tmp_path, env=environment, check=True, timeout=600)
     notebook = nbformat.read(copy, 4)
