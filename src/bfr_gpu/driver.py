@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from bfr_gpu import memory, parameters
+from bfr_gpu.algorithm.budget import Plan
 from bfr_gpu.algorithm.finish import Model, finish
 from bfr_gpu.algorithm.state import State
 from bfr_gpu.algorithm.stream import Stream
@@ -151,17 +152,17 @@ class Driver(FittedAttributes):
                 )
         return held
 
-    def _conclude(self, held: Fitted, regroup: bool = False) -> None:
+    def _conclude(self, held: Fitted, plan: Plan | None = None) -> None:
         """Finish the stream, and adopt it only if that succeeds."""
-        held.result = self._finish(held, regroup)
+        held.result = self._finish(held, plan)
         held.state, held.labels, held.unlabelled = held.result[0], None, None
         self._fitted = held
 
-    def _finish(self, held: Fitted | None = None, regroup: bool = False) -> tuple[State, Model]:
+    def _finish(self, held: Fitted | None = None, plan: Plan | None = None) -> tuple[State, Model]:
         held = held or self._held
         stream = self._stream(held)
         check_enough_rows(held, held.least_rows)
-        state, model = finish(stream, held.state, regroup=regroup)
+        state, model = finish(stream, held.state, plan)
         for doubt in doubts(model):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=4)
         return state, model

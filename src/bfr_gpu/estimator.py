@@ -14,7 +14,7 @@ from sklearn.base import (
 )
 
 from bfr_gpu import parameters
-from bfr_gpu.algorithm.budget import final_effort
+from bfr_gpu.algorithm.budget import final_effort, recluster_effort
 from bfr_gpu.algorithm.choose_k import Sweep, sweep
 from bfr_gpu.algorithm.regroup import Pool
 from bfr_gpu.algorithm.state import combine
@@ -242,7 +242,7 @@ class BFR(Driver, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         merged, state = clone(self), combine(mine.state, theirs.state)
         merged._fitted = Fitted(state, mine.sample_size, mine.fixed, mine.columns)
         if merged._fitted.can_finish:
-            merged._conclude(merged._fitted, regroup=True)
+            merged._conclude(merged._fitted, final_effort)
         return merged
 
     def recluster(self, n_clusters: int | str) -> Self:
@@ -253,7 +253,7 @@ class BFR(Driver, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         fixed = {name: getattr(changed, name) for name in parameters.FIXED}
         needs = changed._needs(fixed, held.state.n_features)
         size = max(held.sample_size, needs.sample_rows(self._limit))
-        changed._conclude(replace(held, sample_size=size, fixed=fixed, cache={}), True)
+        changed._conclude(replace(held, sample_size=size, fixed=fixed, cache={}), recluster_effort)
         return changed
 
     def sweep(self, max_clusters: int | None = None) -> Sweep:

@@ -1,5 +1,7 @@
 """How good the clusters are, and how well k is chosen."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import datasets
@@ -77,6 +79,14 @@ def test_reclustering_is_as_good_as_a_fresh_fit(k):
     assert -changed.score(rows) < 1.02 * model(k, assignment="euclidean").fit(rows).inertia_
     assert_sound(changed, len(rows))
     np.testing.assert_array_equal(first.cluster_centers_, centres)
+
+
+def test_reclustering_is_not_starved_by_what_the_fit_spent():
+    rows = skewed(100_000)
+    first = model(8, assignment="euclidean").fit(rows)
+    expected = first.recluster(3).cluster_centers_
+    first._held.state = replace(first._held.state, evaluations=10**12)
+    np.testing.assert_array_equal(first.recluster(3).cluster_centers_, expected)
 
 
 @pytest.mark.filterwarnings("error")

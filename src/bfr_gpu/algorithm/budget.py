@@ -3,6 +3,10 @@
 Times are rough costs in nanoseconds. They follow from the shape alone, so results repeat.
 """
 
+from collections.abc import Callable
+
+import numpy as np
+
 from bfr_gpu.algorithm.kmeans import Effort
 from bfr_gpu.algorithm.settings import Settings
 from bfr_gpu.algorithm.state import State
@@ -11,6 +15,10 @@ from bfr_gpu.algorithm.state import State
 _LONG_STREAM = 1_000_000
 _MOST_ATTEMPTS = 24
 _LEAST_TIME = 1e8
+_RESTARTS = 3
+
+# The effort for a stream's last regroup, into a given number of clusters.
+Plan = Callable[[State, Settings, int], Effort]
 
 
 def _pass_time(state: State, k: int) -> float:
@@ -47,3 +55,10 @@ def final_effort(state: State, settings: Settings, k: int) -> Effort:
     count = max(int(min(attempts, rows / 500, _MOST_ATTEMPTS)), 1)
     tolerance = 3e-4 if count >= 8 else 1e-3
     return Effort(count, tolerance, limit - reserve, polish=5 * count, hurried=attempts < 3)
+
+
+def recluster_effort(state: State, settings: Settings, k: int) -> Effort:
+    """For another k. The old centres may be a poor start, and there is no pass to keep up with."""
+    effort = final_effort(state, settings, k)
+    restarts = 0 if effort.hurried else _RESTARTS
+    return effort._replace(evaluations=np.inf, restarts=restarts)

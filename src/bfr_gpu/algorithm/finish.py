@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bfr_gpu.algorithm.budget import final_effort
+from bfr_gpu.algorithm.budget import Plan, final_effort
 from bfr_gpu.algorithm.choose_k import Sweep, sweep
 from bfr_gpu.algorithm.leftovers import claim
 from bfr_gpu.algorithm.regroup import Pool, Regrouped
@@ -27,20 +27,20 @@ class Model:
     sweep: Sweep | None = None  # how k was chosen, if it was
 
 
-def finish(stream: Stream, state: State, *, regroup: bool = False) -> tuple[State, Model]:
-    """The model, and the state that matches it. With no sample, clusters move only if `regroup`."""
+def finish(stream: Stream, state: State, plan: Plan | None = None) -> tuple[State, Model]:
+    """The model, and the state that matches it. With no sample, clusters move only by a `plan`."""
     settings, k = stream.settings, stream.settings.n_clusters
-    regroup = regroup or settings.sample_size > 0
+    regroup = plan is not None or settings.sample_size > 0
     state = state if regroup else stream.flush(state)
     context, table = state.context(stream.backend, settings), None
     if not regroup:
         return state, _model(context, _give_out_leftovers(context, state), k)
     pool = Pool(context, state)
-    effort = final_effort(state, settings, k)
+    effort = (plan or final_effort)(state, settings, k)
     if settings.choose_k:
         table, centres = sweep(pool, k, effort)
         k = table.best
-        solution = solve(pool.points, centres, k, effort._replace(attempts=0))
+        solution = solve(pool.points, centres, k, effort._replace(attempts=0, restarts=0))
     else:
         solution = pool.solve(k, effort)
     regrouped = pool.rebuild_by_rule(solution, effort)

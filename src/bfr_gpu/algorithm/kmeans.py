@@ -22,6 +22,7 @@ class Effort(NamedTuple):
     evaluations: float  # the context's count at which to stop
     polish: int = 0  # Lloyd steps after the search
     hurried: bool = False  # an attempt is slow beside the pass, so short cuts are welcome
+    restarts: int = 0  # further searches, each from new seeds
 
     def allows(self, evaluations: float) -> bool:
         return evaluations < self.evaluations

@@ -63,6 +63,8 @@ def solve(
     """
     strays = np.zeros(len(points), bool)
     found = _cluster(points, centres, k, effort, near)
+    for _ in range(effort.restarts):
+        found = min(found, _cluster(points, None, k, effort), key=lambda each: each.cost)
     for _ in range(_STRAY_ROUNDS if points.context.settings.spares_strays else 0):
         more = find_strays(points, found, effort)
         if not len(more):

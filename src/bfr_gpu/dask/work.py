@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dask.sizeof import sizeof
 
-from bfr_gpu.algorithm.budget import stream_effort
+from bfr_gpu.algorithm.budget import final_effort, stream_effort
 from bfr_gpu.algorithm.finish import Model, finish
 from bfr_gpu.algorithm.regroup import Pool
 from bfr_gpu.algorithm.state import State, combine
@@ -64,8 +64,7 @@ class Job:
         state = reduce(combine, states)
         model = self._model(state)
         check_enough_rows(model._held, model._held.least_rows)
-        stream, regroup = model._stream(model._held), len(states) > 1
-        return finish(stream, state, regroup=regroup)
+        return finish(model._stream(model._held), state, final_effort if len(states) > 1 else None)
 
     def _model(self, state: State) -> BFR:
         model = BFR(**self.params)
