@@ -49,6 +49,26 @@ def test_shortcuts_change_no_label(d, k, kind, by_precision, dtype):
     )
 
 
+@pytest.mark.parametrize("widest", [1.5, 10, 1000])
+@pytest.mark.parametrize(("d", "k"), [(2, 40), (3, 21), (9, 13), (33, 9)])
+def test_shortcuts_keep_the_borders_of_unequal_f4_clusters(d, k, widest):
+    rng = np.random.default_rng(d)
+    centres, sigmas = rng.normal(0, 6 / d, (k, d)), widest ** rng.random((k, 1)) * np.ones(d)
+    sigmas *= rng.uniform(0.7, 1.4, (k, d))
+    homes = rng.integers(k, size=70_001)
+    rows = (centres[homes] + sigmas[homes] * rng.standard_t(4, (len(homes), d))).astype("f4")
+    bias = 2 * np.log(sigmas).sum(axis=1)
+    table = Table(centres, None, sigmas**-2, True, bias - bias.min())
+    fast = get_backend("numba")
+    found, expected = (
+        fast.assign(rows, fast.prepare(table)),
+        get_backend("numpy").assign(rows, table),
+    )
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_array_equal(found.weight, expected.weight)
+    assert found.cost == pytest.approx(expected.cost, rel=1e-12)
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It compiles for an older x86.")
 def test_the_kernels_for_narrower_vectors_agree():
     from bfr_gpu.backends.numba.compiling import REGISTER_BYTES

@@ -85,11 +85,11 @@ def check_assign(backend, rows, table, weights=None, shortlist=None):
         assert_array_equal(backend.download(found.labels), expected.labels, strict=True)
         assert_allclose(found.weight, expected.weight, rtol=rtol)
         assert found.cost == pytest.approx(expected.cost, rel=rtol, abs=0)
-        assert found.peak_cost == pytest.approx(expected.peak_cost, rel=rtol, abs=0)
         assert found.n_invalid == expected.n_invalid
         assert found.evaluations >= 0
     assert_allclose(backend.download(full.distances), expected.distances, rtol=rtol, strict=True)
     assert_allclose(backend.download(full.mahalanobis), expected.mahalanobis, rtol=rtol)
+    assert full.peak_cost == pytest.approx(expected.peak_cost, rel=rtol, abs=0)
     assert_moments(full.moments, expected.moments, rtol)
     assert (bare.distances, bare.mahalanobis, bare.moments) == (None, None, None)
     return expected

@@ -63,7 +63,7 @@ class Assignment(NamedTuple):
     mahalanobis: Array | None  # (n,) float64, to the picked centre
     weight: np.ndarray  # (k,), accepted and rejected rows together
     cost: float  # sum of weight * distance
-    peak_cost: float  # largest weight * distance, or 0
+    peak_cost: float  # largest weight * distance, or 0; of use only with `distances`
     n_invalid: int
     moments: Moments | None  # of the accepted rows
     evaluations: int  # row-to-centre comparisons made

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bfr_gpu.backends.numba import exact as totals_layout
-from bfr_gpu.backends.numba.assign import ROW_SCRATCH, assign_blocks
-from bfr_gpu.backends.numba.exact import Outputs, moments_offset
-from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks
+from bfr_gpu.backends.numba.assign import ROW_SCRATCH, Outputs, assign_blocks
+from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks, list_bits
 from bfr_gpu.backends.numba.pairwise import CHUNK, blend_blocks, neighbour_blocks, score_blocks
 from bfr_gpu.backends.numba.screen import scratch_size
 from bfr_gpu.backends.numba.tables import (
@@ -20,14 +18,13 @@ from bfr_gpu.backends.numba.tables import (
 )
 from bfr_gpu.backends.numba.threads import block_count, run_blocks
 from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
+from bfr_gpu.backends.numba.totals import COST, N_INVALID, PEAK, add_up, empty_totals
 from bfr_gpu.backends.numba.unit import normalise_blocks
 from bfr_gpu.backends.numpy import NumpyBackend, drawn_rows
 from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Moments, Shortlist, Table
 
 _NOTHING = np.empty(0)
 _NO_GROUPS = np.empty(0, np.int32)
-_MOST_TOTALS_BYTES = 16 << 20
-_ROWS_PER_MOMENTS = 8192  # fewer rows do not repay clearing and adding up a block's moments
 
 
 def _stage(d: int, dtype: Any) -> np.ndarray:
@@ -65,41 +62,11 @@ def _integer_scans(
     k, d = layouts.k, layouts.d
     layouts.rows_scanned += n
     if compared == k and layouts.rows_scanned >= 2048:
-        on_grid = 2 <= d <= 128 and k >= 8 and not layouts.table.by_precision
-        if (d >= 64 and k >= 48) or (not on_grid and d >= 24 and k >= 24 and k * d >= 3000):
+        if d >= 64 and k >= (48 if d <= 128 else 24):
             return NO_GRID, layouts.screen(working)
-        if on_grid and layouts.rows_scanned * k * d >= 4e6:
+        if 2 <= d <= 128 and k >= 8 and layouts.rows_scanned * k * d >= 4e6:
             return layouts.grid(working), no_screen(working)
     return NO_GRID, no_screen(working)
-
-
-class _Totals:
-    """One line of totals for each block of rows."""
-
-    def __init__(self, layouts: Layouts, n: int, cycles: float, moments: bool) -> None:
-        self.k, self.d, self.width = layouts.k, layouts.d, layouts.exact.width
-        size = moments_offset(self.k)
-        self.moments_at = size if moments else 0
-        size += 2 * self.k * self.width if moments else 0
-        most = _MOST_TOTALS_BYTES // (8 * size)
-        if size > _ROWS_PER_MOMENTS:
-            most = min(most, n // _ROWS_PER_MOMENTS)
-        self.n_blocks = block_count(cycles, max(most, 2))
-        self.lines = aligned_zeros(self.n_blocks * size).reshape(self.n_blocks, size)
-
-    def add_up(self) -> tuple[np.ndarray, np.ndarray, Moments]:
-        """The summed line, the weight of all rows, and the moments of the accepted ones."""
-        line = self.lines[0]
-        for other in self.lines[1:]:
-            line += other
-        start = totals_layout.WEIGHTS
-        accepted, rejected = line[start : start + 2 * self.k].reshape(self.k, 2).T
-        sums = line[self.moments_at or len(line) :].reshape(-1, 2, self.width)[..., : self.d]
-        return (
-            line,
-            accepted + rejected,
-            Moments(accepted.copy(), sums[:, 0].copy(), sums[:, 1].copy()),
-        )
 
 
 class NumbaBackend(NumpyBackend):
@@ -142,26 +109,26 @@ class NumbaBackend(NumpyBackend):
             np.empty(n) if distances else _NOTHING,
             np.empty(n) if mahalanobis else _NOTHING,
         )
-        totals = _Totals(prepared, n, n * (12 + 2 * d + compared * (d + 2) / 32), moments)
+        cycles = n * (12 + 2 * d + compared * (d + 2) / 32)
+        totals = empty_totals(prepared, n, cycles, moments=moments)
         scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen))
 
         def work(tickets: np.ndarray) -> None:
             assign_blocks(
-                tickets, tiles, *tables, groups, candidates, outputs, totals.lines,
-                totals.moments_at, _stage(d, working), aligned_zeros(scratch, np.float32),
+                tickets, tiles, *tables, groups, candidates, outputs, totals,
+                _stage(d, working), aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 
-        run_blocks(totals.n_blocks, work)
-        peak = float(totals.lines[:, totals_layout.PEAK].max())
-        line, weight, accepted = totals.add_up()
+        run_blocks(len(totals.lines), work)
+        line, weight, accepted = add_up(totals, prepared)
         return Assignment(
             labels=outputs.labels,
             distances=outputs.distances if distances else None,
             mahalanobis=outputs.mahalanobis if mahalanobis else None,
             weight=weight,
-            cost=float(line[totals_layout.COST]),
-            peak_cost=peak,
-            n_invalid=int(line[totals_layout.N_INVALID]),
+            cost=float(line[COST]),
+            peak_cost=float(totals.lines[..., PEAK].max()) if distances else 0.0,
+            n_invalid=int(line[N_INVALID]),
             moments=accepted if moments else None,
             evaluations=n * compared,
         )
@@ -182,8 +149,8 @@ class NumbaBackend(NumpyBackend):
         lottery: Lottery,
     ) -> Draw:
         n, d = rows.shape
-        tiles, drawn = as_tiles(rows, working_type(rows)), np.empty(n, np.uint8)
-        totals = _Totals(prepared, n // 16, n * (4 + d / 16), moments=True)
+        tiles, drawn = as_tiles(rows, working_type(rows)), np.empty(-(-n // TILE), np.int64)
+        totals = empty_totals(prepared, n // 16, n * (4 + d / 16), moments=True)
         key = (lottery.key & 0xFFFFFFFF, lottery.key >> 32)
         odds = (float(lottery.per_cost), float(lottery.per_weight.max()))
         terms = (*odds, *key, int(lottery.first_row), bool(lottery.isolate_all))
@@ -191,13 +158,14 @@ class NumbaBackend(NumpyBackend):
 
         def work(tickets: np.ndarray) -> None:
             draw_blocks(
-                tickets, tiles, prepared.exact, *given, terms, drawn, totals.lines,
-                totals.moments_at, _stage(d, working_type(rows)), np.empty(3 * TILE, np.int64),
+                tickets, tiles, prepared.exact, *given, terms, drawn, totals,
+                _stage(d, working_type(rows)), np.empty(3 * TILE, np.int64),
             )  # fmt: skip
 
-        run_blocks(totals.n_blocks, work)
-        positions = np.flatnonzero(drawn.view(bool))
-        return drawn_rows(rows, weights, found, lottery, positions, totals.add_up()[2])
+        run_blocks(len(totals.lines), work)
+        positions = np.empty(np.bitwise_count(drawn.view(np.uint64)).sum(), np.int64)
+        list_bits(drawn, positions)
+        return drawn_rows(rows, weights, found, lottery, positions, add_up(totals, prepared)[2])
 
     def scores(self, rows: np.ndarray, prepared: Layouts, *, root: bool = False) -> np.ndarray:
         (n, d), k, wide = rows.shape, prepared.k, np.dtype(np.float64)
@@ -223,18 +191,19 @@ class NumbaBackend(NumpyBackend):
         (n, d), working = rows.shape, working_type(rows)
         tiles, groups, candidates = _tiles(rows, prepared.k, shortlist)
         compared, tables = candidates.shape[1], (prepared.exact, prepared.direct(working))
-        totals = _Totals(prepared, n, n * (50 + 2 * d + compared * (d + 16) / 16), moments=True)
+        cycles = n * (50 + 2 * d + compared * (d + 16) / 16)
+        totals = empty_totals(prepared, n, cycles, moments=True)
         scratch = ROW_SCRATCH + (compared + 4) * TILE + _columns_size(d)
 
         def work(tickets: np.ndarray) -> None:
             blend_blocks(
-                tickets, tiles, *tables, groups, candidates, _writable(weights), totals.lines,
-                totals.moments_at, _stage(d, working), aligned_zeros(scratch, np.float32),
+                tickets, tiles, *tables, groups, candidates, _writable(weights), totals,
+                _stage(d, working), aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 
-        run_blocks(totals.n_blocks, work)
-        line, _, moments = totals.add_up()
-        return moments, float(line[totals_layout.COST]), n * compared
+        run_blocks(len(totals.lines), work)
+        line, _, moments = add_up(totals, prepared)
+        return moments, float(line[COST]), n * compared
 
     def neighbours(
         self, queries: np.ndarray, points: np.ndarray, count: int

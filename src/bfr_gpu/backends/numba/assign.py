@@ -1,22 +1,35 @@
 """The fused kernel: pick, test and accumulate while a tile is in the cache."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
 from bfr_gpu.backends.numba.direct import transpose
-from bfr_gpu.backends.numba.exact import Outputs, add_rows, judge, measure, settle
+from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
 from bfr_gpu.backends.numba.picking import pick
 from bfr_gpu.backends.numba.screen import screen_tile
-from bfr_gpu.backends.numba.simd import load, store, view
+from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
+from bfr_gpu.backends.numba.totals import Totals, accept_tile, add_rows, judge, line_of
 
 # In 4-byte values: three float64 and one int32 per row of a tile come before the scans' space.
 ROW_SCRATCH = 7 * TILE
 # Settling one candidate costs about as much as scanning this many directly.
 _SETTLING_COST = 16
 _REST = 32  # tiles, before an integer scan that did not pay is tried again
+_LEAST_AHEAD = 2048  # values: nearer ones would not arrive from memory in time
+
+
+class Outputs(NamedTuple):
+    """Per-row arrays; those not wanted are empty."""
+
+    weights: np.ndarray
+    labels: np.ndarray
+    distances: np.ndarray
+    mahalanobis: np.ndarray
 
 
 @inlined
@@ -60,7 +73,7 @@ def _scan_tile(
     """Write each row's best centre. Returns whether the grid was tried and proved too coarse."""
     exact, direct, grid = tables
     transpose(values, count, d, direct, columns)
-    ahead, too_coarse = advance(values, 2 * TILE * d), False
+    ahead, too_coarse = advance(values, max(2 * TILE * d, _LEAST_AHEAD)), False
     while True:
         unsure = pick(columns, count, d, direct, grid, on_grid, ids, n_ids, picked, ahead)
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
@@ -87,23 +100,23 @@ def assign_blocks(
     groups: np.ndarray,
     candidates: np.ndarray,
     out: Outputs,
-    totals: np.ndarray,
-    moments_at: int,
+    totals: Totals,
     stage: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Fill `out`, and a line of `totals` per block. With `moments_at` 0, no moments are kept."""
+    """Fill `out`, and a line of `totals` per block."""
     near = view(address(scratch), np.float64)
     scaled, weights = advance(near, TILE), advance(near, 2 * TILE)
     labels = view(advance(near, 3 * TILE), np.int32)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
-    for i in range(TILE):
-        weights[i] = 1.0
+    extras = totals.moments_at + len(out.weights) + len(out.distances) + len(out.mahalanobis)
+    only_labels = not extras and np.isnan(exact.cutoff)
+    store(weights, 0, filled(load(weights, 0, TILE), 1.0))
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        sums, rest = advance(address(totals), block * totals.shape[1]), 0
+        line, rest = line_of(totals, block), 0
         for tile in range(first_tile, last_tile):
             values, start, count = fetch_tile(rows, tile, address(stage))
             if screen.words and rest <= 0:
@@ -115,12 +128,19 @@ def assign_blocks(
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
                 coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, space, labels)
                 rest = _REST if coarse else rest - 1
-            if len(out.weights):
-                gather_tile(out.weights, rows, start, count, weights)
-            measure(values, count, d, labels, exact, near, scaled)
-            judge(count, labels, weights, near, scaled, exact.cutoff, sums, view(space, np.int32))
-            if moments_at:
-                add_rows(values, count, d, labels, weights, exact, advance(sums, moments_at))
+            cost = tile_cost(exact, values, d, labels) if only_labels and count == TILE else np.nan
+            if cost < np.inf:
+                accept_tile(labels, cost, line, totals.spread)
+            else:
+                if len(out.weights):
+                    gather_tile(out.weights, rows, start, count, weights)
+                measure(exact, values, count, d, labels, near, scaled)
+                slots = view(space, np.int32)
+                judge(
+                    count, labels, weights, near, scaled, exact.cutoff, line, totals.spread, slots
+                )
+            if totals.moments_at:
+                add_rows(exact, values, count, d, labels, weights, line, totals)
             _scatter_tile(labels, rows, start, count, out.labels)
             if len(out.distances):
                 _scatter_tile(near, rows, start, count, out.distances)

@@ -7,7 +7,7 @@ products, keep their accuracy far from the origin.
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
-from bfr_gpu.backends.numba.machine import address, advance
+from bfr_gpu.backends.numba.machine import address, advance, keep_rolled
 from bfr_gpu.backends.numba.simd import (
     bits,
     filled,
@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = REGISTER_BYTES // 4
 _ROUNDING = 2.0**-24
 
 
-@inlined
+@inner
 def transpose(values: Pointer, count: int, d: int, table: Direct, columns: Pointer) -> None:
     """Write (x - origin) * scale to columns[j * TILE + row]."""
     origin, scale = address(table.origin), address(table.scale)
@@ -58,6 +58,7 @@ def four_scores(
     a, b, c, e = a * d, b * d, c * d, e * d
     if len(table.gains):
         for j in range(d):
+            keep_rolled()
             x = load_block(columns, j * TILE)
             s0 = _add_square(fma(x, gains[a + j], -centres[a + j]), s0)
             s1 = _add_square(fma(x, gains[b + j], -centres[b + j]), s1)
@@ -65,6 +66,7 @@ def four_scores(
             s3 = _add_square(fma(x, gains[e + j], -centres[e + j]), s3)
     else:
         for j in range(d):
+            keep_rolled()
             x = load_block(columns, j * TILE)
             s0 = _add_square(x - centres[a + j], s0)
             s1 = _add_square(x - centres[b + j], s1)

@@ -1,64 +1,58 @@
-"""Float64 arithmetic on one row at a time: settling near-ties, distances and moments."""
+"""Float64 distances from rows to centres: for settling near-ties, and for the results."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner
-from bfr_gpu.backends.numba.machine import address, advance, count_bits
+from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
+from bfr_gpu.backends.numba.machine import address, advance, keep_rolled
 from bfr_gpu.backends.numba.simd import (
-    LANE_NUMBERS,
-    bits,
     convert,
     filled,
     fma,
-    highest,
+    four_totals,
     lane_count,
     load,
+    load_four,
     load_like,
-    maximum,
     select,
     store,
     total,
 )
 from bfr_gpu.backends.numba.tables import Exact
-from bfr_gpu.backends.protocol import INVALID
+from bfr_gpu.backends.numba.tiles import TILE
 
-# A block's totals: cost, peak cost and invalid rows; then accepted and rejected weight per
-# centre; then, on a cache line, first and second moments per centre.
-COST, PEAK, N_INVALID, _SPARE, WEIGHTS = 0, 1, 2, 3, 8
-
-
-class Outputs(NamedTuple):
-    """Per-row arrays; those not wanted are empty."""
-
-    weights: np.ndarray
-    labels: np.ndarray
-    distances: np.ndarray
-    mahalanobis: np.ndarray
+_LANES = max(REGISTER_BYTES // 8, 4)
+_SAME = (0, 0, 0, 0)
 
 
-def moments_offset(k: int) -> int:
-    return WEIGHTS + (2 * k + 7) // 8 * 8
+def by_width(function: Callable[..., Any]) -> Any:
+    """A part of a kernel that is compiled for each narrow width, which makes it free of loops.
+
+    Callers leave out the first two arguments: the table's width, and a vector that divides it.
+    """
+    part = inlined(function)
+
+    def choose(exact: Exact, *given: Any) -> Any:
+        metric = address(exact.metric)
+        if exact.width == 4:
+            return part(4, load(metric, 0, 4), exact, *given)
+        if exact.width == 8:
+            return part(8, load(metric, 0, _LANES), exact, *given)
+        if exact.width == 16:
+            return part(16, load(metric, 0, _LANES), exact, *given)
+        return part(exact.width, load(metric, 0, _LANES), exact, *given)
+
+    choose.__qualname__ = function.__qualname__
+    return inner(choose)
 
 
 @inlined
-def difference(row: Pointer, centre: Pointer, j: int, metric: Vector) -> Vector:
+def _difference(row: Pointer, centre: Pointer, j: int, metric: Vector) -> Vector:
     """Part of row - centre. The metric's padding masks what lies past the row's end."""
     wide = convert(load_like(row, j, metric), np.float64)
     return select(metric > 0.0, wide - load_like(centre, j, metric), 0.0)
-
-
-@inlined
-def add_row(
-    sums: Pointer, row: Pointer, centre: Pointer, weight: float, width: int, zero: Vector
-) -> None:
-    """Add a row to one centre's moments. The padding collects rubbish, which nobody reads."""
-    for j in range(0, width, lane_count(zero)):
-        apart = convert(load_like(row, j, zero), np.float64) - load_like(centre, j, zero)
-        weighted = apart * weight
-        store(sums, j, load_like(sums, j, zero) + weighted)
-        store(sums, width + j, fma(weighted, apart, load_like(sums, width + j, zero)))
 
 
 @inner
@@ -72,12 +66,12 @@ def settle(row: Pointer, exact: Exact, candidates: Pointer, count: int) -> int:
         factors = advance(address(exact.precision), label * width) if exact.by_precision else metric
         head = load(metric, 0, 4)
         if width == 4:
-            apart = difference(row, centre, 0, head)
+            apart = _difference(row, centre, 0, head)
             score = total(apart * apart * load(factors, 0, 4))
         else:
             sums = filled(load(metric, 0, 8), 0.0)
             for j in range(0, width, 8):
-                part = difference(row, centre, j, load(metric, j, 8))
+                part = _difference(row, centre, j, load(metric, j, 8))
                 sums = fma(part * part, load(factors, j, 8), sums)
             score = total(sums)
         score += exact.bias[label]
@@ -87,105 +81,68 @@ def settle(row: Pointer, exact: Exact, candidates: Pointer, count: int) -> int:
 
 
 @inlined
-def _measure(
-    values: Pointer,
-    count: int,
-    d: int,
-    picked: Pointer,
-    exact: Exact,
-    near: Pointer,
-    scaled: Pointer,
-    width: int,
-    zero: Vector,
-) -> None:
-    metric, centres = address(exact.metric), address(exact.centres)
-    precision, has_precision = address(exact.precision), len(exact.precision) > 0
-    for i in range(count):
-        row, at = advance(values, i * d), picked[i] * width
-        plain, weighted = zero, zero
-        for j in range(0, width, lane_count(zero)):
-            factor = load_like(metric, j, zero)
-            apart = difference(row, advance(centres, at), j, factor)
-            square = apart * apart
-            plain = fma(square, factor, plain)
-            if has_precision:
-                weighted = fma(square, load_like(precision, at + j, zero), weighted)
-        near[i] = total(plain)
-        scaled[i] = total(weighted) if has_precision else 0.0
+def _four_places(picked: Pointer, i: int, width: int) -> tuple[int, int, int, int]:
+    return picked[i] * width, picked[i + 1] * width, picked[i + 2] * width, picked[i + 3] * width
 
 
 @inlined
+def _four_differences(
+    rows: Pointer, d: int, exact: Exact, places: tuple[int, ...], j: int, like: Vector
+) -> Vector:
+    """Part of four rows less their centres. Past a row's end, lanes hold rubbish."""
+    wide = convert(load_four(advance(rows, j), (0, d, 2 * d, 3 * d), like), np.float64)
+    return wide - load_four(advance(address(exact.centres), j), places, like)
+
+
+@by_width
 def measure(
+    width: int,
+    like: Vector,
+    exact: Exact,
     values: Pointer,
     count: int,
     d: int,
     picked: Pointer,
-    exact: Exact,
     near: Pointer,
     scaled: Pointer,
 ) -> None:
     """Each row's squared distance and squared Mahalanobis distance to the centre it picked."""
-    if exact.width == 4:
-        narrow = filled(load(near, 0, 4), 0.0)
-        _measure(values, count, d, picked, exact, near, scaled, 4, narrow)
-    else:
-        wide = filled(load(near, 0, 8), 0.0)
-        _measure(values, count, d, picked, exact, near, scaled, exact.width, wide)
+    metric, precision = address(exact.metric), address(exact.precision)
+    for i in range(count, (count + 3) & ~3):
+        picked[i] = 0
+    for i in range(0, count, 4):
+        rows, places = advance(values, i * d), _four_places(picked, i, width)
+        plain = weighted = filled(load_four(metric, _SAME, like), 0.0)
+        for j in range(0, width, lane_count(like)):
+            keep_rolled()
+            factor = load_four(advance(metric, j), _SAME, like)
+            apart = select(factor > 0.0, _four_differences(rows, d, exact, places, j, like), 0.0)
+            square = apart * apart
+            plain = fma(square, factor, plain)
+            if len(exact.precision):
+                weighted = fma(square, load_four(advance(precision, j), places, like), weighted)
+        store(near, i, four_totals(plain))
+        if len(exact.precision):
+            store(scaled, i, four_totals(weighted))
+        else:
+            store(scaled, i, filled(load(scaled, i, 4), 0.0))
 
 
-@inlined
-def add_rows(
-    values: Pointer,
-    count: int,
-    d: int,
-    labels: Pointer,
-    weights: Pointer,
-    exact: Exact,
-    moments: Pointer,
-) -> None:
-    """Add the rows whose label is not negative to their centres' moments."""
-    centres, width = address(exact.centres), exact.width
-    if width == 4:
-        narrow = load(centres, 0, 4)
-        for i in range(count):
-            if labels[i] >= 0:
-                row, at = advance(values, i * d), labels[i] * 4
-                add_row(advance(moments, 2 * at), row, advance(centres, at), weights[i], 4, narrow)
-        return
-    wide = load(centres, 0, 8)
-    for i in range(count):
-        if labels[i] >= 0:
-            row, at = advance(values, i * d), labels[i] * width
-            add_row(advance(moments, 2 * at), row, advance(centres, at), weights[i], width, wide)
-
-
-@inlined
-def judge(
-    count: int,
-    labels: Pointer,
-    weights: Pointer,
-    near: Pointer,
-    scaled: Pointer,
-    cutoff: float,
-    totals: Pointer,
-    slots: Pointer,
-) -> None:
-    """Turn picks into labels, and add up weights and costs."""
-    cost = peak = filled(load(near, 0, 16), 0.0)
-    for i in range(0, count, 16):
-        picked, distance, tested = load(labels, i, 16), load(near, i, 16), load(scaled, i, 16)
-        valid = (distance < np.inf) & (load(address(LANE_NUMBERS), 0, 16) < count - i)
-        rejected = filled(tested, cutoff) <= tested
-        label = select(rejected, filled(picked, -2) - picked, picked)
-        store(labels, i, select(valid, label, INVALID))
-        store(near, i, select(valid, distance, np.nan))
-        store(scaled, i, select(valid, tested, np.nan))
-        slot = picked + picked + select(rejected, filled(picked, WEIGHTS + 1), WEIGHTS)
-        store(slots, i, select(valid, slot, _SPARE))
-        costs = select(valid, distance * load(weights, i, 16), 0.0)
-        cost, peak = cost + costs, maximum(costs, peak)
-        totals[N_INVALID] += min(count - i, 16) - count_bits(bits(valid))
-    for i in range(count):
-        totals[slots[i]] += weights[i]
-    totals[COST] += total(cost)
-    totals[PEAK] = max(totals[PEAK], highest(peak))
+@by_width
+def tile_cost(
+    width: int, like: Vector, exact: Exact, values: Pointer, d: int, picked: Pointer
+) -> float:
+    """The sum of a full tile's squared distances, which is much cheaper than each of them."""
+    metric = address(exact.metric)
+    cost = zero = filled(load_four(metric, _SAME, like), 0.0)
+    for first in range(0, TILE, 16):
+        for j in range(0, width, lane_count(like)):
+            keep_rolled()
+            squares = zero
+            for i in range(first, first + 16, 4):
+                places = _four_places(picked, i, width)
+                apart = _four_differences(advance(values, i * d), d, exact, places, j, like)
+                squares = fma(apart, apart, squares)
+            factor = load_four(advance(metric, j), _SAME, like)
+            cost = fma(select(factor > 0.0, squares, 0.0), factor, cost)
+    return total(cost)

@@ -1,13 +1,13 @@
 """Score a tile of narrow rows on an int16 grid, one row to a lane: two columns an instruction.
 
-Squared distances between grid points are exact, and rounding moves a row or a centre by at most
-sqrt(d) / 2 steps. So a lead of more than 2 sqrt(d) steps holds for the true values too.
+Squared distances on the grid are exact, and rounding changes a distance by at most the grid's
+slack. So a lead of more than twice that holds for the true values too.
 """
 
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
-from bfr_gpu.backends.numba.machine import address, pair_dot
+from bfr_gpu.backends.numba.machine import address, keep_rolled, pair_dot, scaled_pairs
 from bfr_gpu.backends.numba.simd import (
     ROUNDER,
     bits,
@@ -15,12 +15,14 @@ from bfr_gpu.backends.numba.simd import (
     filled,
     fma,
     load_block,
-    root,
+    maximum,
     store,
     view,
 )
 from bfr_gpu.backends.numba.tables import GRID_OFFSET, GRID_REACH, Grid
 from bfr_gpu.backends.numba.tiles import TILE
+
+_USUAL_NORM = GRID_REACH / 2
 
 
 @inlined
@@ -28,6 +30,7 @@ def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
     """Write the rows as pairs of int16, and return their squared norms before rounding."""
     norm = filled(load_block(columns, 0), 0.0)
     for j in range(0, d, 2):
+        keep_rolled()
         even = load_block(columns, j * TILE) * grid.steps
         odd = load_block(columns, (j + 1) * TILE) * grid.steps if j + 1 < d else filled(even, 0.0)
         norm = fma(even, even, fma(odd, odd, norm))
@@ -37,31 +40,50 @@ def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
 
 
 @inlined
+def _add_squares(sums: Vector, x: Vector, grid: Grid, at: int) -> Vector:
+    gains, centres = filled(x, address(grid.gains)[at]), filled(x, address(grid.centres)[at])
+    apart = scaled_pairs(x, gains, centres)
+    return pair_dot(sums, apart, apart)
+
+
+@inlined
 def four_grid_scores(
     pairs: Pointer, d: int, grid: Grid, i: int
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """For centres i to i + 3: squared distance less the row's squared norm, plus GRID_OFFSET."""
-    words, norms, centres = (d + 1) // 2, address(grid.norms), address(grid.centres)
+    """For centres i to i + 3. Without gains, GRID_OFFSET stands in for the row's squared norm."""
+    words, starts, centres = (d + 1) // 2, address(grid.starts), address(grid.centres)
     x = load_block(pairs, 0)
-    s0, s1 = filled(x, norms[i]), filled(x, norms[i + 1])
-    s2, s3 = filled(x, norms[i + 2]), filled(x, norms[i + 3])
-    for j in range(words):
-        x, at = load_block(pairs, j * TILE), i * words + j
-        s0 = pair_dot(s0, x, filled(x, centres[at]))
-        s1 = pair_dot(s1, x, filled(x, centres[at + words]))
-        s2 = pair_dot(s2, x, filled(x, centres[at + 2 * words]))
-        s3 = pair_dot(s3, x, filled(x, centres[at + 3 * words]))
+    s0, s1 = filled(x, starts[i]), filled(x, starts[i + 1])
+    s2, s3 = filled(x, starts[i + 2]), filled(x, starts[i + 3])
+    if len(grid.gains):
+        for j in range(words):
+            keep_rolled()
+            x, at = load_block(pairs, j * TILE), i * words + j
+            s0 = _add_squares(s0, x, grid, at)
+            s1 = _add_squares(s1, x, grid, at + words)
+            s2 = _add_squares(s2, x, grid, at + 2 * words)
+            s3 = _add_squares(s3, x, grid, at + 3 * words)
+    else:
+        for j in range(words):
+            keep_rolled()
+            x, at = load_block(pairs, j * TILE), i * words + j
+            s0 = pair_dot(s0, x, filled(x, centres[at]))
+            s1 = pair_dot(s1, x, filled(x, centres[at + words]))
+            s2 = pair_dot(s2, x, filled(x, centres[at + 2 * words]))
+            s3 = pair_dot(s3, x, filled(x, centres[at + 3 * words]))
     return s0, s1, s2, s3
 
 
 @inlined
-def clear_grid_wins(norm: Vector, d: int, best: Vector, second: Vector, mask: int) -> int:
+def clear_grid_wins(norm: Vector, grid: Grid, best: Vector, second: Vector, mask: int) -> int:
     """A bit for each row that is on the grid, and whose lead is more than rounding explains."""
-    slack = 1.02 * np.sqrt(d)
-    longest = root(norm) + slack  # at least the rounded row's norm, with float32's error to spare
-    behind = convert(view(second, np.int32) - (GRID_OFFSET - mask), np.float32)
-    next_distance = root(fma(longest, longest, behind))
-    lead = convert(view(second - best, np.int32), np.float32)
-    return bits(
-        (fma(next_distance, 4 * slack, 2.0 * mask + 2) < lead) & (norm < (4 * GRID_REACH) ** 2)
-    )
+    slack, next_score = grid.slack, view(second, np.int32) + mask
+    if len(grid.gains):
+        next_square = convert(next_score, np.float32)
+    else:
+        # At least (sqrt(norm) + slack)**2, as 2 sqrt(norm) <= norm / t + t for any t.
+        longest = fma(norm, 1 + slack / _USUAL_NORM, slack * (_USUAL_NORM + slack))
+        next_square = longest + convert(next_score - GRID_OFFSET, np.float32)
+    lead = convert(view(second - best, np.int32), np.float32) - (2 * mask + 2 + slack**2)
+    lead = maximum(lead, 0.0)
+    return bits((next_square * (4 * slack) ** 2 < lead * lead) & (norm < grid.reach**2))

@@ -4,7 +4,6 @@ import numpy as np
 
 from bfr_gpu.backends.hashing import scramble
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
-from bfr_gpu.backends.numba.exact import WEIGHTS, add_rows
 from bfr_gpu.backends.numba.machine import address, advance, first_bit, prefetch
 from bfr_gpu.backends.numba.simd import (
     LANE_NUMBERS,
@@ -17,12 +16,12 @@ from bfr_gpu.backends.numba.simd import (
     load_like,
     maximum,
     select,
-    store,
     total,
     view,
 )
 from bfr_gpu.backends.numba.tables import Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, copy_row, next_block
+from bfr_gpu.backends.numba.totals import WEIGHTS, Totals, add_rows, line_of
 
 # The lottery's numbers: per cost, the most per weight, the key's halves, first row, isolate all.
 Terms = tuple[float, float, int, int, int, bool]
@@ -64,24 +63,24 @@ def _draw_lanes(
     weights: np.ndarray,
     per_weight: Pointer,
     terms: Terms,
-    drawn: Pointer,
-) -> int:
-    """Mark the rows that are drawn, and return a bit for each that belongs to a fringe."""
+) -> tuple[int, int]:
+    """A bit for each row that is drawn, and one for each that belongs to a fringe."""
     per_cost, most_per_weight, key_low, key_high, first_row, isolate_all = terms
     label, weight = load_like(labels, at, distances), _weights_at(weights, at, distances)
-    numbers = load_like(address(LANE_NUMBERS), 0, distances) + (first_row + at)
-    low, high = convert(numbers, np.uint32), convert(numbers >> 32, np.uint32)
-    random = (convert(_scramble(low, high, key_low, key_high), np.float64) + 0.5) * 2.0**-32
+    lanes = convert(load_like(address(LANE_NUMBERS), 0, distances), np.uint32)
+    low, high = lanes + (first_row + at), filled(lanes, (first_row + at) >> 32)
+    high = select(low < lanes, high + 1, high)
+    random = fma(convert(_scramble(low, high, key_low, key_high), np.float64), 2.0**-32, 2.0**-33)
     rejected = (label < -1) & (weight > 0.0)
     # Few rows come near being drawn, and looking up each one's cluster is slow.
     chance = weight * fma(distances, per_cost, most_per_weight)
-    if bits(random < chance):
-        picked = maximum(maximum(label, filled(label, -2) - label), 0)
-        chance = weight * fma(distances, per_cost, gather(per_weight, picked))
+    if not (isolate_all or bits(random < chance)):
+        return 0, bits(rejected & (chance < 1.0))
+    picked = maximum(maximum(label, filled(label, -2) - label), 0)
+    chance = weight * fma(distances, per_cost, gather(per_weight, picked))
     if isolate_all:
         chance = select(rejected, filled(chance, 1.0), chance)
-    store(drawn, at, select(random < chance, filled(label, 1), 0))
-    return bits(rejected & (chance < 1.0))
+    return bits(random < chance), bits(rejected & (chance < 1.0))
 
 
 @inner
@@ -92,8 +91,8 @@ def _add_fringe(
     weights: np.ndarray,
     queue: Pointer,
     count: int,
-    sums: Pointer,
-    moments_at: int,
+    line: Pointer,
+    totals: Totals,
     stage: Pointer,
 ) -> None:
     """Add up the rows whose numbers are queued. The queue's far end serves as scratch."""
@@ -105,8 +104,8 @@ def _add_fringe(
         row = queue[i]
         copy_row(rows, row, advance(stage, i * rows.d))
         members[i], shares[i] = -2 - labels[row], weights[row] if len(weights) else 1.0
-        sums[WEIGHTS + 2 * members[i]] += shares[i]
-    add_rows(stage, count, rows.d, members, shares, exact, advance(sums, moments_at))
+        line[WEIGHTS + 2 * members[i]] += shares[i]
+    add_rows(exact, stage, count, rows.d, members, shares, line, totals)
 
 
 @kernel
@@ -120,35 +119,46 @@ def draw_blocks(
     per_weight: np.ndarray,
     terms: Terms,
     drawn: np.ndarray,
-    totals: np.ndarray,
-    moments_at: int,
+    totals: Totals,
     stage: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Mark drawn rows, and add the fringe's moments to a line of `totals` per block."""
-    given = (address(labels), weights, address(per_weight), terms, address(drawn))
+    """Set a bit in each tile's word of `drawn`, and add up the fringe in `totals`."""
+    given = (address(labels), weights, address(per_weight), terms)
     queue, adding = address(scratch), (rows, exact, labels, weights)
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        sums, count = advance(address(totals), block * totals.shape[1]), np.int64(0)
-        for start in range(first_tile * TILE, last_tile * TILE, TILE):
-            fringe = 0
+        line, count = line_of(totals, block), np.int64(0)
+        for tile in range(first_tile, last_tile):
+            start, won, fringe = tile * TILE, 0, 0
             if start + TILE <= rows.n:
                 for i in range(0, TILE, 16):
-                    lanes = load(address(distances), start + i, 16)
-                    fringe |= _draw_lanes(start + i, lanes, *given) << i
+                    found = _draw_lanes(start + i, load(address(distances), start + i, 16), *given)
+                    won, fringe = won | found[0] << i, fringe | found[1] << i
             else:
                 for i in range(rows.n - start):
-                    lane = load(address(distances), start + i, 1)
-                    fringe |= _draw_lanes(start + i, lane, *given) << i
+                    found = _draw_lanes(start + i, load(address(distances), start + i, 1), *given)
+                    won, fringe = won | found[0] << i, fringe | found[1] << i
+            drawn[tile] = won
             # Fringe rows are scattered, so they queue while memory delivers them.
             while fringe:
                 queue[count] = start + first_bit(fringe)
                 prefetch(address(rows.data), queue[count] * rows.d * rows.itemsize)
                 fringe, count = fringe & fringe - 1, count + 1
                 if count == TILE:
-                    _add_fringe(*adding, queue, count, sums, moments_at, address(stage))
+                    _add_fringe(*adding, queue, count, line, totals, address(stage))
                     count = np.int64(0)
-        _add_fringe(*adding, queue, count, sums, moments_at, address(stage))
+        _add_fringe(*adding, queue, count, line, totals, address(stage))
+
+
+@kernel
+def list_bits(words: np.ndarray, positions: np.ndarray) -> None:
+    """Write the number of each bit that is set."""
+    count = 0
+    for tile in range(len(words)):
+        word = words[tile]
+        while word:
+            positions[count] = tile * TILE + first_bit(word)
+            word, count = word & word - 1, count + 1

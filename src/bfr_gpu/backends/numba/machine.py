@@ -45,13 +45,23 @@ def take_ticket(_: Any, counter: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, pointer: Any, index: Any) -> Any:
-    """Start bringing a cache line into L2. Any address is safe."""
+    """Start bringing a cache line into the cache. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         at = builder.bitcast(builder.gep(args[0], [args[1]]), ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(2), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(3), _I32(1))
 
     return types.none(pointer, types.intp), emit
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM unrolling the loop that calls this: a loop of few rounds only loses by it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), emit
 
 
 @intrinsic
@@ -94,24 +104,39 @@ def _pair_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     return builder.add(sums, builder.add(even, odd))
 
 
-def _by_register(register_dot: Callable[..., Any]) -> Any:
+def _scaled_pairs(builder: Any, pairs: Any, gains: Any, offsets: Any) -> Any:
+    halves = ir.VectorType(ir.IntType(16), 2 * pairs.type.count)
+    x, gain, offset = (builder.bitcast(words, halves) for words in (pairs, gains, offsets))
+    if REGISTER_BYTES > 16:
+        name = "avx512.pmul.hr.sw.512" if REGISTER_BYTES == 64 else "avx2.pmul.hr.sw"
+        scaled = call(builder, f"llvm.x86.{name}", halves, x, gain)
+    else:
+        wide = ir.VectorType(_I32, halves.count)
+        product = builder.mul(builder.sext(x, wide), builder.sext(gain, wide))
+        scaled = builder.trunc(builder.ashr(builder.add(product, wide(1 << 14)), wide(15)), halves)
+    return builder.bitcast(builder.sub(scaled, offset), pairs.type)
+
+
+def _by_register(operation: Callable[..., Any]) -> Any:
     step = REGISTER_BYTES // 4
 
     @intrinsic
-    def dot(_: Any, sums: Vec, first: Vec, second: Vec) -> Any:
+    def apply(_: Any, first: Vec, second: Vec, third: Vec) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             parts = [
-                register_dot(builder, *(shuffle(builder, x, x, range(at, at + step)) for x in args))
-                for at in range(0, sums.lanes, step)
+                operation(builder, *(shuffle(builder, x, x, range(at, at + step)) for x in args))
+                for at in range(0, first.lanes, step)
             ]
             return concatenate(builder, parts)
 
-        return sums(sums, first, second), emit
+        return first(first, second, third), emit
 
-    return dot
+    return apply
 
 
 # Each adds to every int32 lane the dot product of the small integers packed in two other lanes:
 # pairs of int16, or for `packed_dot` where HAS_BYTE_DOT, four unsigned and four signed bytes.
 pair_dot = _by_register(_pair_dot)
 packed_dot = _by_register(_byte_dot) if HAS_BYTE_DOT else pair_dot
+# For pairs of int16: the first times the second over 2**15, rounded, less the third.
+scaled_pairs = _by_register(_scaled_pairs)

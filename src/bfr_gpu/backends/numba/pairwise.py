@@ -5,7 +5,6 @@ import numpy as np
 from bfr_gpu.backends.numba.assign import ROW_SCRATCH, gather_tile, tile_candidates
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
 from bfr_gpu.backends.numba.direct import score_all, transpose
-from bfr_gpu.backends.numba.exact import COST, WEIGHTS, add_row
 from bfr_gpu.backends.numba.machine import address, advance, first_bit
 from bfr_gpu.backends.numba.simd import (
     bits,
@@ -24,6 +23,7 @@ from bfr_gpu.backends.numba.simd import (
 )
 from bfr_gpu.backends.numba.tables import Direct, Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, present, widen
+from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, line_of
 
 CHUNK = 64  # centres scored at once, so that their scores stay in the cache
 _LEAST_SHARE = 3e-4
@@ -164,8 +164,7 @@ def blend_blocks(
     groups: np.ndarray,
     candidates: np.ndarray,
     row_weights: np.ndarray,
-    totals: np.ndarray,
-    moments_at: int,
+    totals: Totals,
     stage: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
@@ -182,7 +181,7 @@ def blend_blocks(
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        sums = advance(address(totals), block * totals.shape[1])
+        sums = line_of(totals, block)
         for tile in range(first_tile, last_tile):
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids = tile_candidates(rows, start, groups, candidates)
@@ -195,7 +194,7 @@ def blend_blocks(
             for i in range(n_ids):
                 sharing = bits(load(scores, i * TILE, TILE) > 0.0) & present(count)
                 centre = advance(address(exact.centres), ids[i] * width)
-                moments = advance(sums, moments_at + 2 * ids[i] * width)
+                moments = advance(sums, totals.moments_at + 2 * ids[i] * width)
                 while sharing:
                     row = first_bit(sharing)
                     sharing &= sharing - 1

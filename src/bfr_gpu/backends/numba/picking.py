@@ -69,7 +69,7 @@ def pick(
             for i in range(0, n_ids, 4):
                 fetched = prefetch_more(ahead, fetched, per_round, TILE * d)
                 ranked = _rank_four(four_grid_scores(pairs, d, grid, i), i, n_ids, mask, ranked)
-            clear |= clear_grid_wins(norm, d, ranked[0], ranked[1], mask) << first
+            clear |= clear_grid_wins(norm, grid, ranked[0], ranked[1], mask) << first
         else:
             for i in range(0, n_ids, 4):
                 fetched = prefetch_more(ahead, fetched, per_round, TILE * d)

@@ -193,6 +193,38 @@ def load_block(_: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_four(_: Any, pointer: Any, indices: Any, like: Vec) -> Any:
+    """One vector made of four, each as long as `like`, from four places."""
+    part = Vec(pointer.dtype, like.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = cgutils.unpack_tuple(builder, args[1])
+        return concatenate(builder, [read_vector(builder, args[0], at, part) for at in places])
+
+    return Vec(pointer.dtype, 4 * like.lanes)(pointer, indices, like), emit
+
+
+@intrinsic
+def four_totals(_: Any, vec: Vec) -> Any:
+    """The sum of each quarter of a vector, in far fewer shuffles than four calls of `total`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def add(value: Any, places: list[int], apart: int) -> Any:
+            halves = (shuffle(builder, value, value, [at + i for at in places]) for i in (0, apart))
+            return builder.fadd(*halves)
+
+        # Quarters are interleaved first, so that later shuffles move whole pairs of lanes.
+        size = vec.lanes // 4
+        starts = [first + at for first in (0, 2 * size) for at in range(0, size, 2)]
+        value = add(args[0], [at + other for at in starts for other in (0, size)], 1)
+        while (lanes := value.type.count) > 4:
+            value = add(value, [at + i for at in range(0, lanes, 4) for i in (0, 1)], 2)
+        return value
+
+    return Vec(vec.dtype, 4)(vec), emit
+
+
+@intrinsic
 def lane_count(_: Any, vec: Vec) -> Any:
     return types.intp(vec), lambda context, *_: context.get_constant(types.intp, vec.lanes)
 

@@ -16,7 +16,9 @@ PER_WORD = 4 // np.dtype(PACKED).itemsize
 UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
 # Rows may be four times as far out as the farthest centre, and scores stay positive in int32.
 GRID_REACH, GRID_OFFSET = 8000.0, 1 << 30
-_NO_VALUES = np.empty(0, np.float32)
+# With gains, a difference must fit int16, and the bias and squared differences int32.
+_GAINED_ROW, _GAINED_COLUMN, _GAINED_BIAS = 20_000.0, 12_000.0, 4e8
+_NO_VALUES, _NO_WORDS = np.empty(0, np.float32), np.empty(0, np.int32)
 
 
 class Exact(NamedTuple):
@@ -45,12 +47,15 @@ class Direct(NamedTuple):
 class Grid(NamedTuple):
     """The centres of `Direct`, times `steps` and rounded; padded to a multiple of four."""
 
-    centres: np.ndarray  # int32 words that hold two columns as int16, times -2
-    norms: np.ndarray  # squared, plus GRID_OFFSET
+    centres: np.ndarray  # int32 words that hold two columns as int16; times -2 without gains
+    gains: np.ndarray  # likewise, in 2**-15; empty for ones
+    starts: np.ndarray  # of the scores: with gains the bias, else GRID_OFFSET and the squared norm
     steps: float  # 0 if there is no grid
+    reach: float  # in steps: a row of this norm or more is off the grid
+    slack: float  # in steps: the most that rounding changes a distance
 
 
-NO_GRID = Grid(np.empty(0, np.int32), np.empty(0, np.int32), 0.0)
+NO_GRID = Grid(_NO_WORDS, _NO_WORDS, _NO_WORDS, 0.0, 0.0, 0.0)
 
 
 class Screen(NamedTuple):
@@ -77,8 +82,8 @@ class Screen(NamedTuple):
 @cache
 def no_screen(working: np.dtype) -> Screen:
     """Stands in the kernel's signature when there is none."""
-    nothing, no_words = np.empty(0, working), np.empty(0, np.int32)
-    arrays = (nothing, nothing, _NO_VALUES, _NO_VALUES, no_words, no_words, _NO_VALUES)
+    nothing = np.empty(0, working)
+    arrays = (nothing, nothing, _NO_VALUES, _NO_VALUES, _NO_WORDS, _NO_WORDS, _NO_VALUES)
     return Screen(*arrays, 0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -151,7 +156,7 @@ class Layouts:
 
     def grid(self, working: np.dtype) -> Grid:
         if working not in self._grid:
-            self._grid[working] = _grid(self.direct(working), self.k, self.d)
+            self._grid[working] = _grid(*self._shifted(working)[2:-1])
         return self._grid[working]
 
     def screen(self, working: np.dtype) -> Screen:
@@ -181,15 +186,40 @@ class Layouts:
         return origin, scale, centres, gains, bias, unit
 
 
-def _grid(direct: Direct, k: int, d: int) -> Grid:
-    centres = direct.centres.reshape(k, d).astype(np.float64)
-    steps = float(np.float32(GRID_REACH / max(np.linalg.norm(centres, axis=1).max(), 1e-9)))
-    if len(direct.gains) or not (steps > 0 and direct.bias.max() * steps**2 < 1):
+def _as_pairs(values: np.ndarray) -> np.ndarray:
+    k, d = values.shape
+    pairs = np.zeros((round_up(k, 4), round_up(d, 2)), np.int16)
+    pairs[:k, :d] = np.rint(values)
+    return pairs.view(np.int32).ravel()
+
+
+def _grid(centres: np.ndarray, gains: np.ndarray | None, bias: np.ndarray) -> Grid:
+    (k, d), norms = centres.shape, np.linalg.norm(centres, axis=1)
+    starts = np.zeros(round_up(k, 4), np.int32)
+    if gains is None:
+        steps = float(np.float32(GRID_REACH / max(norms.max(), 1e-9)))
+        if not (steps > 0 and bias.max() * steps**2 < 1):
+            return NO_GRID
+        rounded = np.rint(centres * steps)
+        starts[:k] = (rounded**2).sum(axis=1) + GRID_OFFSET
+        return Grid(
+            _as_pairs(-2 * rounded), _NO_WORDS, starts, steps, 4 * GRID_REACH, 1.02 * d**0.5
+        )
+    # The grid must hold each cluster's rows, whose standard deviations are 1 / gains.
+    extent = np.sqrt(norms**2 + (gains**-2).sum(axis=1)) + 4 / gains.min(axis=1)
+    sizes = (
+        extent.max() / _GAINED_ROW,
+        np.abs(centres * gains).max() / _GAINED_COLUMN,
+        np.sqrt(bias.max() / _GAINED_BIAS),
+    )
+    steps = float(np.float32(1 / np.max(sizes)))
+    if not steps > 1:
         return NO_GRID
-    rounded = np.zeros((round_up(k, 4), round_up(d, 2)), np.int32)
-    rounded[:k, :d] = np.rint(centres * steps)
-    norms = ((rounded**2).sum(axis=1) + GRID_OFFSET).astype(np.int32)
-    return Grid((-2 * rounded).astype(np.int16).view(np.int32).ravel(), norms, steps)
+    unit = steps * 32767 / 32768
+    starts[:k] = np.rint(bias * unit**2)
+    # Half a step each for the row, the product and the centre, and a third for the gain.
+    words = _as_pairs(centres * gains * unit), _as_pairs(gains * 32767)
+    return Grid(*words, starts, steps, _GAINED_ROW, 1.85 * d**0.5)
 
 
 def _screen(

@@ -9,6 +9,7 @@ from bfr_gpu.backends.numba.machine import (
     address,
     advance,
     call_copier,
+    keep_rolled,
     prefetch,
     take_ticket,
     view_like,
@@ -97,6 +98,7 @@ def prefetch_more(values: Pointer, fetched: int, more: int, most: int) -> int:
     """Ask for `more` of the `most` values to be brought into the cache."""
     until = min(fetched + more, most)
     while fetched < until:
+        keep_rolled()
         prefetch(values, fetched)
         fetched += 16
     return fetched
