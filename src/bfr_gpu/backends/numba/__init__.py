@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends.numba.assign import ROW_SCRATCH, Outputs, assign_blocks
+from bfr_gpu.backends.numba.blending import blend_blocks
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks, list_bits
-from bfr_gpu.backends.numba.pairwise import CHUNK, blend_blocks, neighbour_blocks, score_blocks
+from bfr_gpu.backends.numba.pairwise import CHUNK, neighbour_blocks, score_blocks
 from bfr_gpu.backends.numba.screen import scratch_size
 from bfr_gpu.backends.numba.tables import (
     NO_GRID,
@@ -120,6 +121,7 @@ class NumbaBackend(NumpyBackend):
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)
+        peak = float(totals.lines[..., PEAK].max()) if distances else 0.0
         line, weight, accepted = add_up(totals, prepared)
         return Assignment(
             labels=outputs.labels,
@@ -127,7 +129,7 @@ class NumbaBackend(NumpyBackend):
             mahalanobis=outputs.mahalanobis if mahalanobis else None,
             weight=weight,
             cost=float(line[COST]),
-            peak_cost=float(totals.lines[..., PEAK].max()) if distances else 0.0,
+            peak_cost=peak,
             n_invalid=int(line[N_INVALID]),
             moments=accepted if moments else None,
             evaluations=n * compared,

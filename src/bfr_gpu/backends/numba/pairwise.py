@@ -1,32 +1,24 @@
-"""Kernels that need more of a row's scores than the best."""
+"""Kernels that list a row's scores: all of them, or the lowest few."""
 
 import numpy as np
 
-from bfr_gpu.backends.numba.assign import ROW_SCRATCH, gather_tile, tile_candidates
-from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner, kernel
+from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner, kernel
 from bfr_gpu.backends.numba.direct import score_all, transpose
 from bfr_gpu.backends.numba.machine import address, advance, first_bit
 from bfr_gpu.backends.numba.simd import (
     bits,
-    convert,
     filled,
-    fma,
     four_columns,
     lane_count,
     load,
-    maximum,
     minimum,
     root,
-    select,
     store,
-    view,
 )
-from bfr_gpu.backends.numba.tables import Direct, Exact
+from bfr_gpu.backends.numba.tables import Direct
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, present, widen
-from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, line_of
 
 CHUNK = 64  # centres scored at once, so that their scores stay in the cache
-_LEAST_SHARE = 3e-4
 
 
 @inner
@@ -124,82 +116,3 @@ def neighbour_blocks(
                         kept = advance(address(distances), at)
                         _insert(kept, advance(address(indices), at), wanted, score, first + i)
                         worst[row] = kept[wanted - 1]
-
-
-@inlined
-def _half_power(exponent: Vector) -> Vector:
-    """2**-exponent for exponents that are not negative, good to 1e-5."""
-    exponent = minimum(exponent, 100.0)
-    whole = convert(exponent + 0.5, np.int32)
-    x = (convert(whole, np.float32) - exponent) * np.log(2.0)
-    series = fma(fma(fma(fma(fma(x, 1 / 120, 1 / 24), x, 1 / 6), x, 0.5), x, 1.0), x, 1.0)
-    return view(view(series, np.int32) - (whole << 23), np.float32)
-
-
-@inner
-def _to_shares(scores: Pointer, n_ids: int, unit: float, least: Pointer, sums: Pointer) -> None:
-    """Replace scores by shares relative to the row's best, dropping the negligible."""
-    for first in range(0, TILE, 16):
-        best = load(scores, first, 16)
-        for i in range(1, n_ids):
-            best = minimum(load(scores, i * TILE + first, 16), best)
-        added = filled(best, 0.0)
-        for at in range(first, n_ids * TILE, TILE):
-            # A score that overflowed leaves NaN here, and `maximum` turns that into an even share.
-            behind = maximum((load(scores, at, 16) - best) * (0.5 / np.log(2.0) / unit), 0.0)
-            share = _half_power(behind)
-            share = select(share > _LEAST_SHARE, share, 0.0)
-            store(scores, at, share)
-            added = added + share
-        store(least, first, best)
-        store(sums, first, added)
-
-
-@kernel
-def blend_blocks(
-    tickets: np.ndarray,
-    rows: Rows,
-    exact: Exact,
-    direct: Direct,
-    groups: np.ndarray,
-    candidates: np.ndarray,
-    row_weights: np.ndarray,
-    totals: Totals,
-    stage: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """Add shared-out moments and the cost to a line of `totals` per block."""
-    weights, d, n_ids, width = (
-        view(address(scratch), np.float64),
-        rows.d,
-        candidates.shape[1],
-        exact.width,
-    )
-    least, scores = advance(weights, TILE), advance(address(scratch), ROW_SCRATCH)
-    added, columns = advance(least, TILE), advance(scores, (n_ids + 4) * TILE)
-    while True:
-        block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
-        if block < 0:
-            return
-        sums = line_of(totals, block)
-        for tile in range(first_tile, last_tile):
-            values, start, count = fetch_tile(rows, tile, address(stage))
-            ids = tile_candidates(rows, start, groups, candidates)
-            transpose(values, count, d, direct, columns)
-            score_all(columns, count, d, direct, ids, n_ids, scores)
-            _to_shares(scores, n_ids, direct.unit, least, added)
-            gather_tile(row_weights, rows, start, count, weights)
-            for row in range(count):
-                sums[COST] += weights[row] * (least[row] / direct.unit - 2 * np.log(added[row]))
-            for i in range(n_ids):
-                sharing = bits(load(scores, i * TILE, TILE) > 0.0) & present(count)
-                centre = advance(address(exact.centres), ids[i] * width)
-                moments = advance(sums, totals.moments_at + 2 * ids[i] * width)
-                while sharing:
-                    row = first_bit(sharing)
-                    sharing &= sharing - 1
-                    share = weights[row] * scores[i * TILE + row] / added[row]
-                    sums[WEIGHTS + 2 * ids[i]] += share
-                    add_row(
-                        moments, advance(values, row * d), centre, share, width, load(centre, 0, 4)
-                    )

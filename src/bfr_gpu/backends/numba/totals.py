@@ -1,5 +1,7 @@
 """What the kernels add up: costs, weights and moments, in a line for each block of rows."""
 
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -59,10 +61,10 @@ def empty_totals(layouts: Layouts, n: int, cycles: float, *, moments: bool) -> T
 def add_up(totals: Totals, layouts: Layouts) -> tuple[np.ndarray, np.ndarray, Moments]:
     """The summed line, the weight of all rows, and the moments of the accepted ones."""
     lines = totals.lines.reshape(-1, totals.lines.shape[2])
-    line = lines[0] if len(lines) == 1 else lines.sum(axis=0)
+    line = reduce(iadd, lines) if len(lines) <= _COPIES else lines.sum(axis=0)
     accepted, rejected = line[WEIGHTS : WEIGHTS + 2 * layouts.k].reshape(-1, 2).T
     sums = line[totals.moments_at or len(line) :].reshape(-1, 2, layouts.exact.width)
-    first, second = sums[:, 0, : layouts.d].copy(), sums[:, 1, : layouts.d].copy()
+    first, second = sums[:, 0, : layouts.d], sums[:, 1, : layouts.d]
     return line, accepted + rejected, Moments(accepted.copy(), first, second)
 
 
