@@ -6,6 +6,7 @@ import numpy as np
 
 from bfr_gpu.sources.base import Load, Source
 from bfr_gpu.sources.batching import Loads, load_dtype
+from bfr_gpu.sources.copying import copy_matrix
 from bfr_gpu.sources.matrices import hash_rows, is_loadable, release_pages, shared_mapping
 from bfr_gpu.sources.shards import MIB
 
@@ -36,7 +37,7 @@ class ArraySource(NamelessSource):
         for low in range(start, len(array), batch_size):
             rows = array[low : low + batch_size]
             if buffer is not None:
-                buffer[: len(rows)] = rows
+                copy_matrix(buffer[: len(rows)], rows)
                 rows = buffer[: len(rows)]
             yield Load(rows)
             release_pages(array)

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from bfr_gpu.sources.batching import Block, Blocks
 from bfr_gpu.sources.columns import EMPTY, INDEX, Column, Layout
+from bfr_gpu.sources.copying import copy_parts
 from bfr_gpu.sources.options import spell
 
-_TILE_BYTES = 1 << 19  # fits the processor's cache
+# The usual types are told by a look-up, since every column of every batch is tested.
+_PLAIN = {kind.id for kind in (pa.float32(), pa.float64(), pa.int32(), pa.int64())}
 
 
 def describe(schema: pa.Schema, read: Callable[[str], Iterable[pa.Array]]) -> list[Column]:
@@ -92,36 +94,30 @@ def _to_block(batch: pa.RecordBatch, layout: Layout, shard: str, row: int) -> Bl
     kept = None
     if layout.kept.names:
         kept = pa.Table.from_batches([batch.select(layout.kept.names)]).cast(layout.kept)
+    columns = batch.select(list(layout.widths)).columns
     parts = [
-        _numbers(batch.column(name))[:, np.newaxis]
-        if width is None and not _is_list(batch.schema.field(name).type)
-        else _vectors(_plain(batch.column(name)), width or 1, name, shard, row)
-        for name, width in layout.widths.items()
+        _numbers(column)
+        if width is None and (column.type.id in _PLAIN or not _is_list(column.type))
+        else _vectors(_plain(column), width or 1, name, shard, row)
+        for column, (name, width) in zip(columns, layout.widths.items(), strict=True)
     ]
     dtype = np.result_type(*{part.dtype for part in parts})
-    return Block(batch.num_rows, dtype, partial(_interleave, parts, layout.order), kept)
+    return Block(batch.num_rows, dtype, partial(_fill, parts, layout.order), kept)
 
 
-def _interleave(
-    parts: list[np.ndarray], order: list[int] | None, out: np.ndarray, first: int
-) -> None:
-    """Write rows of `parts`, which are two-dimensional, side by side."""
-    parts = [part[first : first + len(out)] for part in parts]
-    if order is not None:
-        out[:] = np.concatenate(parts, axis=1)[:, order]
-    elif len(parts) < 8 or len(parts) != out.shape[1]:
-        step = max(1024, _TILE_BYTES // out.strides[0])
-        for low in range(0, len(out), step):
-            np.concatenate([p[low : low + step] for p in parts], axis=1, out=out[low : low + step])
+def _fill(parts: list[np.ndarray], order: list[int] | None, out: np.ndarray, first: int) -> None:
+    if len(out) < len(parts[0]):
+        parts = [part[first : first + len(out)] for part in parts]
+    if order is None:
+        copy_parts(out, parts)
     else:
-        # Transposing in one go is up to five times as fast. The padding keeps the columns
-        # from competing for the same cache sets.
-        columns = np.empty((len(parts), len(out) // 32 * 32 + 48), out.dtype).T[: len(out)]
-        out[:] = np.concatenate(parts, axis=1, out=columns)
+        out[:] = np.column_stack(parts)[:, order]
 
 
 def _numbers(array: pa.Array) -> np.ndarray:
     """The values in their own type, or in floats with NaN if any is null."""
+    if array.type.id in _PLAIN:
+        return array.to_numpy(zero_copy_only=False)
     if pa.types.is_decimal(array.type):
         # Arrow's direct cast is not always the nearest float, as parsing the digits is.
         array = array.cast(pa.string()).cast(pa.float64())
@@ -130,9 +126,7 @@ def _numbers(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _vectors(array: pa.Array, width: int, name: str, shard: str, row: int) -> np.ndarray:
-    if array.null_count == len(array):
-        return np.broadcast_to(np.float32(np.nan), (len(array), width))
+def _check_lengths(array: pa.Array, width: int, name: str, shard: str, row: int) -> None:
     lengths = pc.list_value_length(array) if _is_list(array.type) else pa.repeat(1, len(array))
     ragged = pc.index(pc.not_equal(lengths, width), True).as_py()
     if ragged >= 0:
@@ -141,6 +135,13 @@ def _vectors(array: pa.Array, width: int, name: str, shard: str, row: int) -> np
             f"other rows have {width}. Give its vectors one length, or leave it out with "
             f"{spell('exclude', name)}."
         )
+
+
+def _vectors(array: pa.Array, width: int, name: str, shard: str, row: int) -> np.ndarray:
+    if array.null_count == len(array):
+        return np.broadcast_to(np.float32(np.nan), (len(array), width))
+    if getattr(array.type, "list_size", None) != width:
+        _check_lengths(array, width, name, shard, row)
     present = array.flatten() if _is_list(array.type) else array.drop_null()
     values = _numbers(present).reshape(-1, width)
     if not array.null_count:

@@ -64,11 +64,12 @@ class PandasShard(FrameShard):
         return to_blocks(self._batches(layout, start, step), layout, self.name, start, step)
 
     def _batches(self, layout: Layout, start: int, step: int) -> Iterator[pa.RecordBatch]:
+        kept = set(layout.kept.names)
         for low in range(start, self.header.n_rows or 0, step):
             arrays = {}
             for name in layout.needed:
                 try:
-                    arrays[name] = _to_arrow(self._values[name][low : low + step])
+                    arrays[name] = _to_arrow(self._values[name][low : low + step], name in kept)
                 except pa.ArrowException as error:
                     raise ValueError(
                         f"Column {name!r} mixes types ({error.args[0]}). Convert it, or leave it "
@@ -83,12 +84,14 @@ def _values(series: Any) -> Any:
     return series.to_numpy() if is_plain else series.array
 
 
-def _to_arrow(values: Any) -> pa.ChunkedArray:
+def _to_arrow(values: Any, nan_as_null: bool = True) -> pa.ChunkedArray:
+    """Looking for NaN in floats takes longer than clustering them, and features need not."""
     if hasattr(values, "to_dense"):
         values = values.to_dense()
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+    is_plain = isinstance(values, np.ndarray) and values.dtype.kind in "iuf"
+    if is_plain:
         values = values.astype(load_dtype(values.dtype), copy=False)
-    array = pa.array(values, from_pandas=True)
+    array = pa.array(values, from_pandas=nan_as_null or not is_plain)
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bfr_gpu.sources.batching import Block, Blocks, load_dtype
 from bfr_gpu.sources.columns import Column, Header, Layout
+from bfr_gpu.sources.copying import copy_matrix
 from bfr_gpu.sources.shards import MIB, Shard
 
 MOST_COLUMNS = 1 << 18
@@ -53,7 +54,7 @@ def matrix_block(rows: np.ndarray, layout: Layout) -> Block:
         rows = rows.take([int(name) for name in layout.widths], axis=1)
 
     def fill(out: np.ndarray, first: int) -> None:
-        out[:] = rows[first : first + len(out)]
+        copy_matrix(out, rows[first : first + len(out)])
 
     return Block(len(rows), dtype, fill, kept, rows if is_loadable(rows) else None)
 

@@ -167,6 +167,11 @@ def read_vector(builder: Any, pointer: Any, index: Any, vec: Vec) -> Any:
     return builder.load(at, align=1)
 
 
+def write_vector(builder: Any, pointer: Any, index: Any, value: Any) -> None:
+    at = builder.bitcast(builder.gep(pointer, [index]), value.type.as_pointer())
+    builder.store(value, at, align=1)
+
+
 def _load_as(vec: Vec, *given: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return read_vector(builder, args[0], args[1], vec)
@@ -248,8 +253,7 @@ def store(_: Any, pointer: Any, index: Any, vec: Vec) -> Any:
     target = Vec(pointer.dtype, vec.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(builder.gep(args[0], [args[1]]), target.llvm.as_pointer())
-        builder.store(_convert(builder, args[2], vec, target), at, align=1)
+        write_vector(builder, args[0], args[1], _convert(builder, args[2], vec, target))
 
     return types.none(pointer, types.intp, vec), emit
 

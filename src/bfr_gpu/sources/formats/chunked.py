@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bfr_gpu.sources.batching import Block, Blocks, load_dtype
+from bfr_gpu.sources.batching import Block, Blocks, load_dtype, read_ahead
 from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.files import FileShard
 from bfr_gpu.sources.matrices import matrix_header, row_bytes, slice_rows, sliced_blocks, takes_all
@@ -101,6 +101,9 @@ class Hdf5Shard(ChunkedShard):
 
 
 class ZarrShard(ChunkedShard):
+    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
+        return read_ahead(sliced_blocks(array, layout, start, block_bytes))
+
     @contextmanager
     def _open(self) -> Iterator[dict[str, Any]]:
         zarr = self._library("zarr", "zarr")

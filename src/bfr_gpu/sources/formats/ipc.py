@@ -52,11 +52,11 @@ class ArrowFileShard(FileShard):
 
     def _batches(self, source: Any, names: list[str], start: int) -> Iterator[pa.RecordBatch]:
         fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
-        if not self._is_copied:
-            fields = []  # All, which costs nothing here, whereas Arrow copies a choice of them.
+        # Arrow copies a choice of fields, but not all of them, which an empty list asks for.
+        chosen = fields if self._is_copied and len(fields) < len(self.header.columns) else []
         reader, counter = (
             pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
-            for included in (fields, fields[:1])
+            for included in (chosen, fields[:1] if self._is_copied else [])
         )
         for i in range(reader.num_record_batches):
             if start and (count := counter.get_batch(i).num_rows) <= start:
