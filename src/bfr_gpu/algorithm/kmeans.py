@@ -23,6 +23,7 @@ class Effort(NamedTuple):
     polish: int = 0  # Lloyd steps after the search
     hurried: bool = False  # an attempt is slow beside the pass, so short cuts are welcome
     restarts: int = 0  # further searches, each from new seeds
+    useless_cost: float = np.inf  # the caller has no use for a result that costs more
 
     def allows(self, evaluations: float) -> bool:
         return evaluations < self.evaluations
@@ -127,6 +128,8 @@ def search(points: Points, best: Partition, k: int, effort: Effort) -> Partition
         if best.cost == 0 or failures >= _PATIENCE or (spent and not missing and not unsettled):
             break
         grown = lloyd(points, _split(points, best, count + missing), 4, effort, best.labels)
+        if grown.cost > effort.useless_cost:  # merging can only raise it
+            break
         if attempt == 0 and not missing and _is_clear(points, best, grown):
             break
         found = merge_down(points, grown, k, effort, steps=20)

@@ -195,10 +195,10 @@ class Stream:
         pool, groups = Pool(context, state), state.members[state.members.n > 0]
         few = rough_subsample(pool.points, k)
         old = few.partition(groups.mean)
-        found = solve(few, old.centres, k, effort).found
-        moves = found.cost < _WORTH_MOVING * (old.cost + old.gain) or len(found.groups) > len(
-            groups
-        )
+        to_beat = _WORTH_MOVING * (old.cost + old.gain)
+        useless = to_beat if len(groups) == k else np.inf
+        found = solve(few, old.centres, k, effort._replace(useless_cost=useless)).found
+        moves = found.cost < to_beat or len(found.groups) > len(groups)
         after = pool.rebuild(found.groups if moves else groups)
         affordable = effort.allows(after.evaluations + k * (len(step.rows) + before.sample_size))
         if not (moves and affordable and self._surprised(before, state)):

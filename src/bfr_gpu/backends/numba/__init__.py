@@ -26,6 +26,7 @@ from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Moments, Shortl
 
 _NOTHING = np.empty(0)
 _NO_GROUPS = np.empty(0, np.int32)
+_SMALL_TABLE = 1600  # scanning one in full is quicker than sorting rows for a shortlist
 
 
 def _stage(d: int, dtype: Any) -> np.ndarray:
@@ -100,7 +101,9 @@ class NumbaBackend(NumpyBackend):
         out: np.ndarray | None = None,
     ) -> Assignment:
         (n, d), k, working = rows.shape, prepared.k, working_type(rows)
-        tiles, groups, candidates = _tiles(rows, k, shortlist)
+        tiles, groups, candidates = _tiles(
+            rows, k, shortlist if k * (d + 8) > _SMALL_TABLE else None
+        )
         compared = candidates.shape[1]
         grid, screen = _integer_scans(prepared, n, compared, working)
         tables = (prepared.exact, prepared.direct(working), grid, screen)
