@@ -4,6 +4,9 @@ Squared distances on the grid are exact, and rounding changes a distance by at m
 slack. So a lead of more than twice that holds for the true values too.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
@@ -40,38 +43,37 @@ def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
 
 
 @inlined
+def _add_products(sums: Vector, x: Vector, grid: Grid, at: int) -> Vector:
+    return pair_dot(sums, x, filled(x, address(grid.centres)[at]))
+
+
+@inlined
 def _add_squares(sums: Vector, x: Vector, grid: Grid, at: int) -> Vector:
     gains, centres = filled(x, address(grid.gains)[at]), filled(x, address(grid.centres)[at])
     apart = scaled_pairs(x, gains, centres)
     return pair_dot(sums, apart, apart)
 
 
-@inlined
-def four_grid_scores(
-    pairs: Pointer, d: int, grid: Grid, i: int
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """For centres i to i + 3. Without gains, GRID_OFFSET stands in for the row's squared norm."""
-    words, starts, centres = (d + 1) // 2, address(grid.starts), address(grid.centres)
-    x = load_block(pairs, 0)
-    s0, s1 = filled(x, starts[i]), filled(x, starts[i + 1])
-    s2, s3 = filled(x, starts[i + 2]), filled(x, starts[i + 3])
-    if len(grid.gains):
-        for j in range(words):
+def _scorer(add: Callable[..., Vector]) -> Any:
+    def four_scores(
+        pairs: Pointer, d: int, grid: Grid, ids: Pointer, i: int, count: int
+    ) -> tuple[Vector, Vector, Vector, Vector]:
+        """For centres i to i + 3, since the grid serves no shortlist."""
+        words, starts, x = (d + 1) >> 1, address(grid.starts), load_block(pairs, 0)
+        s0, s1 = filled(x, starts[i]), filled(x, starts[i + 1])
+        s2, s3 = filled(x, starts[i + 2]), filled(x, starts[i + 3])
+        for j in range(max(words, 1)):
             keep_rolled()
-            x, at = load_block(pairs, j * TILE), i * words + j
-            s0 = _add_squares(s0, x, grid, at)
-            s1 = _add_squares(s1, x, grid, at + words)
-            s2 = _add_squares(s2, x, grid, at + 2 * words)
-            s3 = _add_squares(s3, x, grid, at + 3 * words)
-    else:
-        for j in range(words):
-            keep_rolled()
-            x, at = load_block(pairs, j * TILE), i * words + j
-            s0 = pair_dot(s0, x, filled(x, centres[at]))
-            s1 = pair_dot(s1, x, filled(x, centres[at + words]))
-            s2 = pair_dot(s2, x, filled(x, centres[at + 2 * words]))
-            s3 = pair_dot(s3, x, filled(x, centres[at + 3 * words]))
-    return s0, s1, s2, s3
+            x, at = load_block(pairs, j * TILE), i * words + 4 * j
+            s0, s1 = add(s0, x, grid, at), add(s1, x, grid, at + 1)
+            s2, s3 = add(s2, x, grid, at + 2), add(s3, x, grid, at + 3)
+        return s0, s1, s2, s3
+
+    return inlined(four_scores)
+
+
+# In a plain score, GRID_OFFSET stands in for the row's squared norm.
+four_plain_scores, four_gained_scores = _scorer(_add_products), _scorer(_add_squares)
 
 
 @inlined

@@ -1,10 +1,13 @@
 """Find the two best centres of each row in a tile, and tell whether the best is certain."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
 from bfr_gpu.backends.numba.direct import clear_wins, four_scores
-from bfr_gpu.backends.numba.grid import clear_grid_wins, four_grid_scores, snap
+from bfr_gpu.backends.numba.grid import clear_grid_wins, four_gained_scores, four_plain_scores, snap
 from bfr_gpu.backends.numba.machine import advance
 from bfr_gpu.backends.numba.simd import (
     filled,
@@ -28,16 +31,37 @@ def _rank(scores: Vector, i: int, mask: int, ranked: _Pair) -> _Pair:
     return minimum(keys, ranked[0]), minimum(maximum(keys, ranked[0]), ranked[1])
 
 
-@inlined
-def _rank_four(scores: tuple[Vector, ...], i: int, n_ids: int, mask: int, ranked: _Pair) -> _Pair:
-    ranked = _rank(scores[0], i, mask, ranked)
-    if i + 1 < n_ids:
-        ranked = _rank(scores[1], i + 1, mask, ranked)
-    if i + 2 < n_ids:
-        ranked = _rank(scores[2], i + 2, mask, ranked)
-    if i + 3 < n_ids:
-        ranked = _rank(scores[3], i + 3, mask, ranked)
-    return ranked
+def _ranker(four_scores: Callable[..., Any]) -> Any:
+    """A loop of its own for each way of scoring, so that each has all the registers."""
+
+    def rank(
+        block: Pointer, d: int, table: Any, ids: Pointer, n_ids: int, mask: int, ahead: Pointer
+    ) -> _Pair:
+        """The two best keys of each row. Meanwhile as many rows at `ahead` are fetched."""
+        worst = filled(view(load_block(block, 0), np.uint32), 0x7F000000)
+        ranked, size, whole = (worst, worst), lane_count(worst) * d, n_ids & ~3
+        fetched, per_round = 0, np.int32(4 * size) // np.int32(max(whole, 4)) + 16
+        for i in range(0, whole, 4):
+            fetched = prefetch_more(ahead, fetched, per_round, size)
+            a, b, c, e = four_scores(block, d, table, ids, i, n_ids)
+            ranked = _rank(b, i + 1, mask, _rank(a, i, mask, ranked))
+            ranked = _rank(e, i + 3, mask, _rank(c, i + 2, mask, ranked))
+        if whole < n_ids:
+            prefetch_more(ahead, fetched, size, size)
+            a, b, c, _ = four_scores(block, d, table, ids, whole, n_ids)
+            ranked = _rank(a, whole, mask, ranked)
+            if whole + 1 < n_ids:
+                ranked = _rank(b, whole + 1, mask, ranked)
+            if whole + 2 < n_ids:
+                ranked = _rank(c, whole + 2, mask, ranked)
+        return ranked
+
+    return inlined(rank)
+
+
+_rank_direct, _rank_plain, _rank_gained = map(
+    _ranker, (four_scores, four_plain_scores, four_gained_scores)
+)
 
 
 @inlined
@@ -57,24 +81,18 @@ def pick(
     mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
     while mask < n_ids - 1:
         mask = 2 * mask + 1
-    # Fetch a later tile in step with the arithmetic, so that neither waits for the other.
-    fetched, per_round = 0, 4 * lanes * d // max(n_ids, 4) + 16
     pairs = view(advance(columns, (d + 4) * TILE), np.int32)
     for first in range(0, count, lanes):
-        block = advance(columns, first)
-        worst = filled(view(load_block(block, 0), np.uint32), 0x7F000000)
-        ranked = worst, worst
+        block, later = advance(columns, first), advance(ahead, first * d)
         if on_grid:
             norm = snap(block, d, grid, pairs)
-            for i in range(0, n_ids, 4):
-                fetched = prefetch_more(ahead, fetched, per_round, TILE * d)
-                ranked = _rank_four(four_grid_scores(pairs, d, grid, i), i, n_ids, mask, ranked)
+            if len(grid.gains):
+                ranked = _rank_gained(pairs, d, grid, ids, n_ids, mask, later)
+            else:
+                ranked = _rank_plain(pairs, d, grid, ids, n_ids, mask, later)
             clear |= clear_grid_wins(norm, grid, ranked[0], ranked[1], mask) << first
         else:
-            for i in range(0, n_ids, 4):
-                fetched = prefetch_more(ahead, fetched, per_round, TILE * d)
-                scores = four_scores(block, d, direct, ids, i, n_ids)
-                ranked = _rank_four(scores, i, n_ids, mask, ranked)
+            ranked = _rank_direct(block, d, direct, ids, n_ids, mask, later)
             clear |= clear_wins(block, d, ranked[0], ranked[1], mask) << first
         store(picked, first, ranked[0] & mask)
     return 0 if n_ids == 1 else ~clear & present(count)

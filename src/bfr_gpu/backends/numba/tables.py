@@ -121,6 +121,7 @@ class Layouts:
         self.table = table
         self.k, self.d = table.centres.shape
         self.rows_scanned = 0
+        self._shifts: dict[Any, tuple[Any, ...]] = {}
         self._direct: dict[tuple[Any, Any], Direct] = {}
         self._grid: dict[Any, Grid] = {}
         self._screen: dict[Any, Screen] = {}
@@ -165,6 +166,11 @@ class Layouts:
         return self._screen[working]
 
     def _shifted(self, working: np.dtype) -> tuple[Any, ...]:
+        if working not in self._shifts:
+            self._shifts[working] = self._shift(working)
+        return self._shifts[working]
+
+    def _shift(self, working: np.dtype) -> tuple[Any, ...]:
         """The table about its middle, at a size whose squares suit float32."""
         table, limits = self.table, np.finfo(working)
         origin = middle(table.centres).clip(limits.min, limits.max).astype(working)
@@ -187,10 +193,11 @@ class Layouts:
 
 
 def _as_pairs(values: np.ndarray) -> np.ndarray:
+    """Words in the order that they are read: (group of four centres, word, centre)."""
     k, d = values.shape
     pairs = np.zeros((round_up(k, 4), round_up(d, 2)), np.int16)
     pairs[:k, :d] = np.rint(values)
-    return pairs.view(np.int32).ravel()
+    return pairs.view(np.int32).reshape(len(pairs) // 4, 4, -1).mT.ravel()
 
 
 def _grid(centres: np.ndarray, gains: np.ndarray | None, bias: np.ndarray) -> Grid:
