@@ -12,7 +12,7 @@ from bfr_gpu.algorithm.sample import ISOLATED, Sample, clipped_cost, rates
 from bfr_gpu.algorithm.settings import Settings
 from bfr_gpu.algorithm.state import State
 from bfr_gpu.algorithm.summary import Summary
-from bfr_gpu.backends.protocol import INVALID, Array, Backend, Draw, Lottery, Table
+from bfr_gpu.backends.protocol import INVALID, Array, Backend, Draw, Lottery, Table, picks
 
 LARGEST_VALUE = 1e150  # squares of larger ones leave float64's range
 
@@ -105,7 +105,7 @@ def _as_sample(draw: Draw, step: Step) -> Sample:
     return Sample(
         draw.rows,
         (1 if step.weights is None else step.weights[at]) / draw.chances,
-        np.where(draw.labels < 0, -2 - draw.labels, draw.labels),
+        picks(draw.labels),
         draw.chances == 1,
         at + step.numbers.start if isinstance(step.numbers, range) else step.numbers[at],
     )

@@ -22,7 +22,7 @@ from bfr_gpu.algorithm.settings import Context
 from bfr_gpu.algorithm.solve import Solution, solve
 from bfr_gpu.algorithm.state import State, standardising_metric
 from bfr_gpu.algorithm.summary import Summary
-from bfr_gpu.backends.protocol import Shortlist, Table
+from bfr_gpu.backends.protocol import Shortlist, Table, picks
 
 
 class Regrouped(NamedTuple):
@@ -127,7 +127,7 @@ class Pool:
         table = table_for(clusters, assignment, context.metric, settings.cutoff)
         found = points.assign(table, shortlist)
         marked, size = points.host(found.labels), settings.sample_size or len(points)
-        labels, rejected = np.where(marked < 0, -2 - marked, marked), marked < 0
+        labels, rejected = picks(marked), marked < 0
         cost = clipped_cost(context.backend, found, points.held_weights, size)
         chances = chances_of(self.sample, labels, points.host(found.distances), size, cost)
         isolated = ((rejected & (chances == 1)) | strays) & self.sample.exact

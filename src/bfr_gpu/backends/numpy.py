@@ -17,6 +17,7 @@ from bfr_gpu.backends.protocol import (
     Moments,
     Shortlist,
     Table,
+    picks,
 )
 
 _BLOCK_ELEMENTS = 1 << 18
@@ -56,8 +57,7 @@ def _chances(
     """Some rows' picks, whether they were rejected, and their chances: NaN if invalid."""
     assert found.distances is not None
     labels, weight = found.labels[at], 1.0 if weights is None else weights[at]
-    rejected = labels < INVALID
-    picked = np.where(rejected, -2 - labels, labels)
+    picked, rejected = picks(labels), labels < INVALID
     chances = weight * (lottery.per_cost * found.distances[at] + lottery.per_weight[picked])
     if lottery.isolate_all:
         chances[rejected & (weight > 0)] = 1

@@ -69,6 +69,11 @@ class Assignment(NamedTuple):
     evaluations: int  # row-to-centre comparisons made
 
 
+def picks(labels: np.ndarray) -> np.ndarray:
+    """Each row's centre, whether it was accepted or rejected. INVALID stays."""
+    return np.maximum(labels, -2 - labels)
+
+
 class Lottery(NamedTuple):
     """How rows are drawn. Row i of weight w > 0, at `distance` from its centre j, has
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bfr_gpu.algorithm.rules import Clusters
+from bfr_gpu.backends.protocol import picks
 from bfr_gpu.insights.profile import column_names
 from bfr_gpu.labelling import Labeller
 from bfr_gpu.reading import Batch
@@ -60,7 +61,7 @@ def _candidates(
     if not len(chosen):
         return []
     labels = backend.download(found.labels)[chosen]
-    labels = np.where(labels < 0, -2 - labels, labels)  # a rejected row still has a cluster
+    labels = picks(labels)
     # Rows leave the device a short stretch at a time, and only where one is wanted.
     cuts = np.flatnonzero(np.diff(chosen // (_CELLS_AT_ONCE // len(names) + 1))) + 1
     blames = []
