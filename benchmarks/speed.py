@@ -25,6 +25,7 @@ SHAPES = [
     (200_000, 768, 256, 32),
 ]
 GPU_SHAPES = [(64_000_000, 32, 64, 12), (16_000_000, 128, 256, 16), (16_000_000, 128, 4096, 16)]
+QUICK_SECONDS, MORE_TURNS = 2.0, 2
 TILED_ROWS = 4_000_000
 SCORED_ROWS = 2_000_000  # error is measured on at most this many of a mixture's shuffled rows
 
@@ -38,7 +39,7 @@ def bfr(rule, backend, rows, k, seed=0):
 
 def race(title, rows, k, racers, scored, baseline=None):
     """Prints a line for each racer, and returns each one's seconds and relative error."""
-    results = {}
+    runs, costs = {}, {}
     for name, action in racers.items():
         try:
             action(rows[:: max(1, len(rows) // 20_000)].copy(), min(k, 64))  # warm up
@@ -46,13 +47,16 @@ def race(title, rows, k, racers, scored, baseline=None):
         except (ValueError, RuntimeError, MemoryError) as refusal:
             table_row(title, name, f"failed: {str(refusal).splitlines()[0][-60:]}", "", "")
             continue
-        cost = error(scored, timed.result[0])
-        baseline = baseline or cost
-        results[name] = timed.seconds, cost / baseline
-        table_row(
-            title, name, f"{timed.seconds:.3f}", f"{timed.peak_mib:.0f}", f"{cost / baseline:.3f}"
-        )
-    return results
+        runs[name], costs[name] = timed._replace(result=None), error(scored, timed.result[0])
+    # A shared machine has slow spells, so the quick racers take further turns.
+    seconds = {name: timed.seconds for name, timed in runs.items()}
+    for name in [name for name in runs if seconds[name] < QUICK_SECONDS] * MORE_TURNS:
+        seconds[name] = min(seconds[name], best_of(partial(racers[name], rows, k), 3).seconds)
+    baseline = baseline or next(iter(costs.values()))
+    for name, timed in runs.items():
+        cells = f"{seconds[name]:.3f}", f"{timed.peak_mib:.0f}", f"{costs[name] / baseline:.3f}"
+        table_row(title, name, *cells)
+    return {name: (seconds[name], costs[name] / baseline) for name in runs}
 
 
 def lead(results, within=np.inf):

@@ -6,6 +6,7 @@ from bfr_gpu.algorithm.settings import Context
 from bfr_gpu.algorithm.summary import Summary, add_by_label
 
 PARTNERS = 8
+_LEAST_ASKED = 128  # looking up fewer groups takes as long
 
 
 def renumber(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,16 +21,35 @@ def ward_labels(context: Context, groups: Summary, k: int) -> tuple[np.ndarray, 
     Many cheap merges are made in each round, so there is no table of all pairs and few rounds.
     """
     labels, n, mean = np.arange(len(groups)), np.maximum(groups.n, 1e-300), groups.mean
+    floors = np.zeros(len(n))
     while len(n) > k:
-        near, distances = context.neighbours(mean, mean, PARTNERS + 1)
-        targets = cheap_merges(n, near, distances / (1 / n[:, None] + 1 / n[near]), len(n) - k)
+        near, costs = _cheapest_partners(context, n, mean, floors, len(n) - k + 1)
+        targets = cheap_merges(n, near, costs, len(n) - k)
         merged, stays = renumber(targets)
         movers = np.flatnonzero(~stays)
         pull = n[movers, None] * (mean[movers] - mean[targets[movers]])
         n = np.bincount(merged, n)
         mean = mean[stays] + add_by_label(pull, merged[movers], len(n)) / n[:, None]
-        labels = merged[labels]
+        labels, floors = merged[labels], floors[stays]
     return labels, mean
+
+
+def _cheapest_partners(
+    context: Context, n: np.ndarray, mean: np.ndarray, floors: np.ndarray, wanted: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Partners and their costs for at least the `wanted` groups that are cheapest to merge.
+
+    A round seldom makes a merge cheaper, so `floors` keeps each group's least cost for the next.
+    """
+    near = np.zeros((len(n), min(PARTNERS + 1, len(n))), np.int32)
+    costs, known = np.full(near.shape, np.inf), np.zeros(len(n), bool)
+    while not known[(order := np.argsort(floors, kind="stable"))[:wanted]].all():
+        asked = order[~known[order]][: 4 * wanted + _LEAST_ASKED]
+        partners, distances = context.neighbours(mean[asked], mean, PARTNERS + 1)
+        distances[partners == asked[:, None]] = np.inf
+        near[asked], costs[asked] = partners, distances / (1 / n[asked, None] + 1 / n[partners])
+        floors[asked], known[asked] = costs[asked].min(axis=1), True
+    return near, costs
 
 
 def cheap_merges(n: np.ndarray, near: np.ndarray, costs: np.ndarray, wanted: int) -> np.ndarray:
