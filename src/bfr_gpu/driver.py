@@ -22,7 +22,7 @@ from bfr_gpu.backends import get_backend
 from bfr_gpu.backends.protocol import Array
 from bfr_gpu.checks import check_enough_rows, doubts, refuse_read_once
 from bfr_gpu.fitted import Fitted
-from bfr_gpu.labelling import Labeller, Tables, Totals
+from bfr_gpu.labelling import Labeller, Memos, Tables, Totals
 from bfr_gpu.reading import Reader, check_weights
 from bfr_gpu.sources import Source, open_source
 
@@ -67,8 +67,14 @@ class Driver(FittedAttributes):
             check_label_output(labels, source.paths, source.keep)
         held = self._begin(source)
         reader = self._reader(source, held, sample_weight)
+        keeps_labels, memos = self.compute_labels and source.in_memory, None
         if checkpoint is None:
-            held.state = _read(reader, self._stream(held), held.state, lambda state: None)
+            memos = (
+                _memos_for(reader) if labels is None and (keeps_labels or return_labels) else None
+            )
+            held.state = _read(
+                reader, self._stream(held), held.state, lambda state: None, memos=memos
+            )
         else:
             from bfr_gpu.checkpoint import Checkpointer
 
@@ -78,10 +84,9 @@ class Driver(FittedAttributes):
                     saver.reader, self._stream(held), state, saver.after_load, state.rows_read
                 )
         self._conclude(held)
-        keeps_labels = self.compute_labels and source.in_memory
         if not (keeps_labels or return_labels or labels is not None):
             return None
-        labeller = Labeller(reader, self._tables(), exact_inertia=True)
+        labeller = Labeller(reader, self._tables(), exact_inertia=True, memos=memos)
         result = None if labels is not None else labeller.labels()
         totals = labeller.totals if labels is None else write_labels_to(labeller, labels)
         state, model = self._result
@@ -225,12 +230,20 @@ class Driver(FittedAttributes):
         return Labeller(self._reader(self._open(X), self._held, sample_weight, width), tables)
 
 
+def _memos_for(reader: Reader) -> Memos | None:
+    """Only for several loads of rows in the host's memory: a file may change between passes."""
+    source, n_rows = reader.source, reader.source.n_rows or 0
+    suits = source.in_memory and not source.on_device and n_rows > reader.batch_size
+    return Memos(n_rows) if suits else None
+
+
 def _read(
     reader: Reader,
     stream: Stream,
     state: State,
     after_load: Callable[[State], None],
     start: int = 0,
+    memos: Memos | None = None,
 ) -> State:
     """Feed the source's rows from `start` on to the stream."""
     offset = state.rows_read - start
@@ -241,6 +254,7 @@ def _read(
                 batch.rows,
                 batch.weights,
                 lambda row, values: reader.on_invalid(row - offset, values),
+                memos.start(batch) if memos else None,
             )
             after_load(state)
     return state

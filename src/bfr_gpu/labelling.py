@@ -8,8 +8,10 @@ import numpy as np
 
 from bfr_gpu.algorithm.finish import Model
 from bfr_gpu.algorithm.rules import table_for
-from bfr_gpu.backends.protocol import INVALID, Array, Assignment, Backend, Table
+from bfr_gpu.backends.protocol import INVALID, Array, Assignment, Backend, Memo, Table
 from bfr_gpu.reading import Batch, Reader
+
+_LEAST_NOTED_ROWS = 1024
 
 
 class Labelled(NamedTuple):
@@ -26,6 +28,28 @@ class Totals:
 
     def __init__(self, k: int) -> None:
         self.counts, self.inertia, self.n_rows, self.n_skipped = np.zeros(k), 0.0, 0, 0
+
+
+class Memos:
+    """What a fit notes for the labelling that follows, in the array that will hold the labels."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.notes = np.empty(n_rows, np.int32)
+        self._by_first_row: dict[int, Memo] = {}
+
+    def start(self, batch: Batch) -> Memo | None:
+        if len(batch.rows) < _LEAST_NOTED_ROWS:
+            return None
+        # Early loads are few, and would each keep centres of their own alive.
+        held, first = self._by_first_row, batch.first_row
+        while held and (oldest := next(iter(held))) < first // 16:
+            del held[oldest]
+        held[first] = Memo(self.notes[first : first + len(batch.rows)])
+        return held[first]
+
+    def take(self, batch: Batch) -> Memo | None:
+        memo = self._by_first_row.pop(batch.first_row, None)
+        return None if memo is None or memo.centres is None else memo
 
 
 class Tables:
@@ -49,7 +73,15 @@ class Tables:
 class Labeller:
     """Runs one pass. A cutoff in the tables means that rejected rows are labelled -1."""
 
-    def __init__(self, reader: Reader, tables: Tables, *, exact_inertia: bool = False) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        tables: Tables,
+        *,
+        exact_inertia: bool = False,
+        memos: Memos | None = None,
+    ) -> None:
+        self._memos = memos
         self.reader, self.tables, self.backend = reader, tables, reader.backend
         self.totals = Totals(len(tables.model.counts))
         # The other rules need not pick the nearest centre, so the inertia takes its own scan.
@@ -59,14 +91,16 @@ class Labeller:
         backend, tables, totals = self.backend, self.tables, self.totals
         weights = None if batch.weights is None else backend.upload(batch.weights)
         prepared = tables.get(tables.assignment, tested=scored or tables.cutoff < np.inf)
-        found = backend.assign(batch.rows, prepared, weights, mahalanobis=scored, out=out)
+        memo, nearest = self._memos.take(batch) if self._memos else None, None
+        if self._rescan:  # first, since the labels may overwrite the memo
+            nearest = backend.assign(batch.rows, tables.get("euclidean"), weights, memo=memo)
+        found = backend.assign(
+            batch.rows, prepared, weights, mahalanobis=scored, out=out, memo=memo
+        )
         if found.n_invalid:
             self._report(batch, backend.download(found.labels) == INVALID)
-        nearest = (
-            backend.assign(batch.rows, tables.get("euclidean"), weights) if self._rescan else found
-        )
         totals.counts += found.weight
-        totals.inertia += nearest.cost
+        totals.inertia += (nearest or found).cost
         totals.n_rows += len(batch.rows)
         totals.n_skipped += found.n_invalid
         return found
@@ -76,7 +110,7 @@ class Labeller:
             labels = self.assign(batch, out=out).labels
             return labels.clip(INVALID, None) if self.tables.cutoff < np.inf else labels
 
-        return self._collect(compute, np.int32)
+        return self._collect(compute, np.int32, self._memos.notes if self._memos else None)
 
     def outlier_scores(self) -> Array:
         return self._collect(lambda batch, _: self._scored(batch)[1], np.float64)
@@ -125,7 +159,12 @@ class Labeller:
         )
 
     def _collect(
-        self, compute: Callable[[Batch, Array | None], Array], dtype: Any, *, wide: bool = False
+        self,
+        compute: Callable[[Batch, Array | None], Array],
+        dtype: Any,
+        result: Array | None = None,
+        *,
+        wide: bool = False,
     ) -> Array:
         """Every load's result in one array, which is on the device if the input is."""
         backend, source = self.backend, self.reader.source
@@ -133,7 +172,8 @@ class Labeller:
         allocate = backend.allocate if in_place else np.empty
         tail = (len(self.totals.counts),) if wide else ()
         n_rows = source.n_rows or 0
-        result = allocate((n_rows, *tail), dtype) if n_rows > self.reader.batch_size else None
+        if result is None and n_rows > self.reader.batch_size:
+            result = allocate((n_rows, *tail), dtype)
         parts = []
         with closing(self.reader.batches("Labelling")) as batches:
             for batch in batches:

@@ -12,7 +12,7 @@ from bfr_gpu.algorithm.sample import ISOLATED, Sample, clipped_cost, rates
 from bfr_gpu.algorithm.settings import Settings
 from bfr_gpu.algorithm.state import State
 from bfr_gpu.algorithm.summary import Summary
-from bfr_gpu.backends.protocol import INVALID, Array, Backend, Draw, Lottery, Table, picks
+from bfr_gpu.backends.protocol import INVALID, Array, Backend, Draw, Lottery, Memo, Table, picks
 
 LARGEST_VALUE = 1e150  # squares of larger ones leave float64's range
 
@@ -25,6 +25,7 @@ class Step(NamedTuple):
     weights: np.ndarray | None  # on the host
     numbers: range | np.ndarray
     on_invalid: OnInvalid | None = None
+    memo: Memo | None = None
 
 
 class Rule(NamedTuple):
@@ -49,7 +50,9 @@ def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule:
     """Accepted rows go to DS, isolated ones on to CS and RS, and the rest to the fringes."""
     centres, size, prior = rule.table.centres, settings.sample_size, state.prior
     weights = None if step.weights is None else backend.upload(step.weights)
-    found = backend.assign(step.rows, rule.prepared, weights, moments=True, distances=True)
+    found = backend.assign(
+        step.rows, rule.prepared, weights, moments=True, distances=True, memo=step.memo
+    )
     assert found.moments is not None
     bad = np.empty(0, np.int64)
     if found.n_invalid:

@@ -16,7 +16,7 @@ from bfr_gpu.algorithm.settings import Settings
 from bfr_gpu.algorithm.solve import rough_size, rough_subsample, solve
 from bfr_gpu.algorithm.state import State, standardising_metric
 from bfr_gpu.algorithm.summary import Summary
-from bfr_gpu.backends.protocol import Array, Backend
+from bfr_gpu.backends.protocol import Array, Backend, Memo
 
 _GROWTH = 3  # a step is at most this many times the rows before it
 _REFRESH = 1.5  # the table is made anew when the stream has grown by this factor
@@ -33,7 +33,12 @@ class Stream:
         self._latest: tuple[Summary, Rule] | None = None
 
     def feed(
-        self, state: State, rows: Array, weights: np.ndarray | None, on_invalid: OnInvalid
+        self,
+        state: State,
+        rows: Array,
+        weights: np.ndarray | None,
+        on_invalid: OnInvalid,
+        memo: Memo | None = None,
     ) -> State:
         """Take in a load, in steps that start small while the clusters are still uncertain."""
         first = state.rows_read
@@ -50,6 +55,7 @@ class Stream:
                 state = self._hold(replace(state, rows_read=numbers.stop), step)
                 state = self.flush(state) if state.pending_size >= least else state
             else:
+                step = step._replace(memo=memo if size == len(rows) else None)
                 state = self._step(replace(self.flush(state), rows_read=numbers.stop), step)
         return state if self.settings.sample_size else self.seed_early(state)
 

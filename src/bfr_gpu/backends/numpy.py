@@ -14,6 +14,7 @@ from bfr_gpu.backends.protocol import (
     Assignment,
     Draw,
     Lottery,
+    Memo,
     Moments,
     Shortlist,
     Table,
@@ -123,6 +124,7 @@ class NumpyBackend:
         mahalanobis: bool = False,
         shortlist: Shortlist | None = None,
         out: np.ndarray | None = None,
+        memo: Memo | None = None,
     ) -> Assignment:
         table: Table = prepared
         n, k = len(rows), len(table.centres)

@@ -51,6 +51,17 @@ class Shortlist(NamedTuple):
     candidates: np.ndarray  # (g, c) int32
 
 
+@dataclass(eq=False)
+class Memo:
+    """Room for `assign` to note what spares a later call on the same rows some of its work.
+
+    It changes no result, and may be ignored. The last call may take `notes` as its `out`.
+    """
+
+    notes: np.ndarray  # (n,) int32, on the host
+    centres: np.ndarray | None = None  # set by the call that writes the notes
+
+
 class Assignment(NamedTuple):
     """Rows set against a table.
 
@@ -142,6 +153,7 @@ class Backend(Protocol):
         mahalanobis: bool = False,
         shortlist: Shortlist | None = None,
         out: Array | None = None,
+        memo: Memo | None = None,
     ) -> Assignment:
         """Label rows as a float64 scan would, into `out` if given. Flags ask for the extras."""
 

@@ -12,7 +12,16 @@ from bfr_gpu.backends.cupy.programs import Program, c_type
 from bfr_gpu.backends.cupy.tables import DeviceTable
 from bfr_gpu.backends.cupy.totals import fetch_totals
 from bfr_gpu.backends.cupy.vetting import Vetting
-from bfr_gpu.backends.protocol import Array, Assignment, Draw, Lottery, Moments, Shortlist, Table
+from bfr_gpu.backends.protocol import (
+    Array,
+    Assignment,
+    Draw,
+    Lottery,
+    Memo,
+    Moments,
+    Shortlist,
+    Table,
+)
 
 
 def _check_layout(name: str, array: Array, dtype: Any, shape: tuple[int, ...]) -> None:
@@ -86,6 +95,7 @@ class CupyBackend:
         mahalanobis: bool = False,
         shortlist: Shortlist | None = None,
         out: Array | None = None,
+        memo: Memo | None = None,
     ) -> Assignment:
         """A shortlist is followed only if it is very short, as a dense scan suits the hardware."""
         _check_rows(rows, prepared, weights, shortlist)

@@ -8,6 +8,7 @@ from bfr_gpu.backends.numba.assign import ROW_SCRATCH, Outputs, assign_blocks
 from bfr_gpu.backends.numba.blending import blend_blocks
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks, list_bits
 from bfr_gpu.backends.numba.pairwise import CHUNK, neighbour_blocks, score_blocks
+from bfr_gpu.backends.numba.recalling import notes_for
 from bfr_gpu.backends.numba.screen import scratch_size
 from bfr_gpu.backends.numba.tables import (
     NO_GRID,
@@ -22,7 +23,7 @@ from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_ty
 from bfr_gpu.backends.numba.totals import COST, N_INVALID, PEAK, add_up, empty_totals
 from bfr_gpu.backends.numba.unit import normalise_blocks
 from bfr_gpu.backends.numpy import NumpyBackend, drawn_rows
-from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Moments, Shortlist, Table
+from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Memo, Moments, Shortlist, Table
 
 _NOTHING = np.empty(0)
 _NO_GROUPS = np.empty(0, np.int32)
@@ -99,6 +100,7 @@ class NumbaBackend(NumpyBackend):
         mahalanobis: bool = False,
         shortlist: Shortlist | None = None,
         out: np.ndarray | None = None,
+        memo: Memo | None = None,
     ) -> Assignment:
         (n, d), k, working = rows.shape, prepared.k, working_type(rows)
         tiles, groups, candidates = _tiles(
@@ -107,6 +109,7 @@ class NumbaBackend(NumpyBackend):
         compared = candidates.shape[1]
         grid, screen = _integer_scans(prepared, n, compared, working)
         tables = (prepared.exact, prepared.direct(working), grid, screen)
+        notes = notes_for(memo if compared == k else None, prepared.table)
         outputs = Outputs(
             _writable(weights),
             np.empty(n, np.int32) if out is None else out,
@@ -115,11 +118,11 @@ class NumbaBackend(NumpyBackend):
         )
         cycles = n * (12 + 2 * d + compared * (d + 2) / 32)
         totals = empty_totals(prepared, n, cycles, moments=moments)
-        scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen))
+        scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen), len(notes.moved) + 1)
 
         def work(tickets: np.ndarray) -> None:
             assign_blocks(
-                tickets, tiles, *tables, groups, candidates, outputs, totals,
+                tickets, tiles, *tables, groups, candidates, notes, outputs, totals,
                 _stage(d, working), aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 

@@ -9,14 +9,15 @@ from bfr_gpu.backends.numba.direct import transpose
 from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
 from bfr_gpu.backends.numba.picking import pick
+from bfr_gpu.backends.numba.recalling import Notes, recall_tile, write_notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
 from bfr_gpu.backends.numba.totals import Totals, accept_tile, add_rows, judge, line_of
 
-# In 4-byte values: three float64 and one int32 per row of a tile come before the scans' space.
-ROW_SCRATCH = 7 * TILE
+# In 4-byte values: three float64, a label and a gap per row come before the scans' space.
+ROW_SCRATCH = 8 * TILE
 # Settling one candidate costs about as much as scanning this many directly.
 _SETTLING_COST = 16
 _REST = 32  # tiles, before an integer scan that did not pay is tried again
@@ -69,13 +70,17 @@ def _scan_tile(
     n_ids: int,
     columns: Pointer,
     picked: Pointer,
+    noting: bool,
+    gaps: Pointer,
 ) -> bool:
     """Write each row's best centre. Returns whether the grid was tried and proved too coarse."""
     exact, direct, grid = tables
     transpose(values, count, d, direct, columns)
     ahead, too_coarse = advance(values, max(2 * TILE * d, _LEAST_AHEAD)), False
     while True:
-        unsure = pick(columns, count, d, direct, grid, on_grid, ids, n_ids, picked, ahead)
+        unsure = pick(
+            columns, count, d, direct, grid, on_grid, ids, n_ids, picked, ahead, noting, gaps
+        )
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
             break
         on_grid, too_coarse = False, True
@@ -99,6 +104,7 @@ def assign_blocks(
     screen: Screen,
     groups: np.ndarray,
     candidates: np.ndarray,
+    notes: Notes,
     out: Outputs,
     totals: Totals,
     stage: np.ndarray,
@@ -108,9 +114,10 @@ def assign_blocks(
     near = view(address(scratch), np.float64)
     scaled, weights = advance(near, TILE), advance(near, 2 * TILE)
     labels = view(advance(near, 3 * TILE), np.int32)
+    gaps = advance(address(scratch), 7 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
     extras = totals.moments_at + len(out.weights) + len(out.distances) + len(out.mahalanobis)
-    only_labels = not extras and np.isnan(exact.cutoff)
+    only_labels = not (extras or notes.writing) and np.isnan(exact.cutoff)
     store(weights, 0, filled(load(weights, 0, TILE), 1.0))
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
@@ -119,22 +126,30 @@ def assign_blocks(
         line, rest = line_of(totals, block), 0
         for tile in range(first_tile, last_tile):
             values, start, count = fetch_tile(rows, tile, address(stage))
-            if screen.words and rest <= 0:
-                settled = screen_tile(values, count, d, screen, exact, space, labels)
+            ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
+            results = (space, labels, notes.writing, gaps)
+            recalled = (
+                full
+                and notes.needed > 0
+                and recall_tile(notes, start, values, d, exact, screen, ids, space, labels)
+            )
+            if not recalled and screen.words and rest <= 0:
+                settled = screen_tile(values, count, d, screen, exact, *results)
                 # Columns of very unequal size leave the screen too coarse to pay.
                 rest = _REST if settled * _SETTLING_COST > count * n_ids else 0
-            else:
-                ids = tile_candidates(rows, start, groups, candidates)
+            elif not recalled:
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
-                coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, space, labels)
+                coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, *results)
                 rest = _REST if coarse else rest - 1
-            cost = tile_cost(exact, values, d, labels) if only_labels and count == TILE else np.nan
+            cost = tile_cost(exact, values, d, labels) if only_labels and full else np.nan
             if cost < np.inf:
                 accept_tile(labels, cost, line, totals.spread)
             else:
                 if len(out.weights):
                     gather_tile(out.weights, rows, start, count, weights)
                 measure(exact, values, count, d, labels, near, scaled)
+                if notes.writing and full:
+                    write_notes(notes, start, labels, near, gaps, direct.unit)
                 slots = view(space, np.int32)
                 judge(
                     count, labels, weights, near, scaled, exact.cutoff, line, totals.spread, slots

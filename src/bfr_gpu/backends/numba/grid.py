@@ -13,12 +13,12 @@ from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
 from bfr_gpu.backends.numba.machine import address, keep_rolled, pair_dot, scaled_pairs
 from bfr_gpu.backends.numba.simd import (
     ROUNDER,
-    bits,
     convert,
     filled,
     fma,
     load_block,
     maximum,
+    select,
     store,
     view,
 )
@@ -77,8 +77,10 @@ four_plain_scores, four_gained_scores = _scorer(_add_products), _scorer(_add_squ
 
 
 @inlined
-def clear_grid_wins(norm: Vector, grid: Grid, best: Vector, second: Vector, mask: int) -> int:
-    """A bit for each row that is on the grid, and whose lead is more than rounding explains."""
+def grid_gaps(
+    norm: Vector, grid: Grid, best: Vector, second: Vector, mask: int
+) -> tuple[Vector, Vector]:
+    """The gap between the two scores, or 0 off the grid; and, squared, what rounding explains."""
     slack, next_score = grid.slack, view(second, np.int32) + mask
     if len(grid.gains):
         next_square = convert(next_score, np.float32)
@@ -86,6 +88,5 @@ def clear_grid_wins(norm: Vector, grid: Grid, best: Vector, second: Vector, mask
         # At least (sqrt(norm) + slack)**2, as 2 sqrt(norm) <= norm / t + t for any t.
         longest = fma(norm, 1 + slack / _USUAL_NORM, slack * (_USUAL_NORM + slack))
         next_square = longest + convert(next_score - GRID_OFFSET, np.float32)
-    lead = convert(view(second - best, np.int32), np.float32) - (2 * mask + 2 + slack**2)
-    lead = maximum(lead, 0.0)
-    return bits((next_square * (4 * slack) ** 2 < lead * lead) & (norm < grid.reach**2))
+    gap = convert(view(second - best, np.int32), np.float32) - (2 * mask + 2 + slack**2)
+    return select(norm < grid.reach**2, maximum(gap, 0.0), 0.0), next_square * (4 * slack) ** 2

@@ -7,14 +7,17 @@ import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
 from bfr_gpu.backends.numba.direct import clear_wins, four_scores
-from bfr_gpu.backends.numba.grid import clear_grid_wins, four_gained_scores, four_plain_scores, snap
+from bfr_gpu.backends.numba.grid import four_gained_scores, four_plain_scores, grid_gaps, snap
 from bfr_gpu.backends.numba.machine import advance
 from bfr_gpu.backends.numba.simd import (
+    bits,
     filled,
     lane_count,
     load_block,
     maximum,
     minimum,
+    root,
+    select,
     store,
     view,
 )
@@ -76,8 +79,13 @@ def pick(
     n_ids: int,
     picked: Pointer,
     ahead: Pointer,
+    noting: bool,
+    gaps: Pointer,
 ) -> int:
-    """Write each row's best position in `ids`. Returns a bit for each row that needs settling."""
+    """Write each row's best position in `ids`. Returns a bit for each row that needs settling.
+
+    When `noting`, also write by how much, at least, each row's other scores are higher.
+    """
     mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
     while mask < n_ids - 1:
         mask = 2 * mask + 1
@@ -90,9 +98,13 @@ def pick(
                 ranked = _rank_gained(pairs, d, grid, ids, n_ids, mask, later)
             else:
                 ranked = _rank_plain(pairs, d, grid, ids, n_ids, mask, later)
-            clear |= clear_grid_wins(norm, grid, ranked[0], ranked[1], mask) << first
+            gap, doubt = grid_gaps(norm, grid, ranked[0], ranked[1], mask)
+            clear |= bits(select(gap > 0.0, doubt, np.inf) < gap * gap) << first
+            if noting:
+                store(gaps, first, (gap - root(doubt)) * grid.steps**-2)
         else:
             ranked = _rank_direct(block, d, direct, ids, n_ids, mask, later)
             clear |= clear_wins(block, d, ranked[0], ranked[1], mask) << first
+            store(gaps, first, filled(load_block(gaps, 0), 0.0))
         store(picked, first, ranked[0] & mask)
     return 0 if n_ids == 1 else ~clear & present(count)

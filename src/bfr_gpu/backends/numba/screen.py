@@ -129,8 +129,13 @@ def _score_strip(
 
 
 @inlined
-def _candidates(scores: Pointer, padded: int, k: int, margin: float, found: Pointer) -> int:
-    """List the centres within `margin` of the best, or all of them if float32 overflowed."""
+def _candidates(
+    scores: Pointer, padded: int, k: int, margin: float, found: Pointer, noting: bool
+) -> tuple[int, float]:
+    """List the centres within `margin` of the best, or all of them if float32 overflowed.
+
+    Returns their number and, when `noting`, by how much the next centre missed the list.
+    """
     best = load_block(scores, 0)
     for j in range(PANEL, padded, PANEL):
         best = minimum(load_block(scores, j), best)
@@ -138,9 +143,13 @@ def _candidates(scores: Pointer, padded: int, k: int, margin: float, found: Poin
     if not (abs(limit) < 1e30 and margin < 1e30):
         for j in range(k):
             found[j] = j
-        return k
+        return k, 0.0
+    missed = filled(best, np.inf)
     for j in range(0, padded, PANEL):
-        close = bits(load_block(scores, j) <= limit)
+        block = load_block(scores, j)
+        close = bits(block <= limit)
+        if noting:
+            missed = minimum(select(block > limit, block, missed), missed)
         # Written whether or not there is one, to spare the branch predictor.
         found[count] = j + first_bit(close | 1 << 63)
         count += close != 0
@@ -149,7 +158,7 @@ def _candidates(scores: Pointer, padded: int, k: int, margin: float, found: Poin
             found[count] = j + first_bit(close)
             count += 1
             close &= close - 1
-    return count
+    return count, lowest(missed) - limit if noting else 0.0
 
 
 @inner
@@ -161,8 +170,13 @@ def screen_tile(
     exact: Exact,
     scratch: Pointer,
     picked: Pointer,
+    noting: bool,
+    gaps: Pointer,
 ) -> int:
-    """Write each row's best centre. Returns how many candidates had to be settled."""
+    """Write each row's best centre. Returns how many candidates had to be settled.
+
+    When `noting`, also write by how much, at least, each row's other scores are higher.
+    """
     words, padded, settled = table.words, len(table.bias), 0
     notes, features = scratch, advance(scratch, 2 * STRIP)
     packed = view(advance(features, STRIP * words * PER_WORD), np.int32)
@@ -174,7 +188,9 @@ def screen_tile(
         _score_strip(table, packed, size, notes, scores, advance(strip, STRIP * d), d)
         for i in range(size):
             line, margin = advance(scores, i * padded), notes[_MARGIN + i]
-            n_found = _candidates(line, padded, len(exact.bias), margin, found)
+            n_found, gap = _candidates(line, padded, len(exact.bias), margin, found, noting)
+            if noting:
+                gaps[first + i] = gap if n_found == 1 else 0.0
             picked[first + i] = found[0]
             if n_found > 1:
                 picked[first + i] = settle(advance(strip, i * d), exact, found, n_found)
