@@ -45,7 +45,7 @@ def by_width(function: Callable[..., Any]) -> Any:
         return part(exact.width, load(metric, 0, _LANES), exact, *given)
 
     choose.__qualname__ = function.__qualname__
-    return inner(choose)
+    return inlined(choose)  # a call would pass the whole table on the stack, which stalls
 
 
 @inlined
