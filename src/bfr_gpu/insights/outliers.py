@@ -60,8 +60,7 @@ def _candidates(
     chosen = _top(scores, n, bar)
     if not len(chosen):
         return []
-    labels = backend.download(found.labels)[chosen]
-    labels = picks(labels)
+    labels = picks(backend.download(found.labels)[chosen])
     # Rows leave the device a short stretch at a time, and only where one is wanted.
     cuts = np.flatnonzero(np.diff(chosen // (_CELLS_AT_ONCE // len(names) + 1))) + 1
     blames = []
