@@ -55,20 +55,20 @@ def blocks(n, width):
 
 def error(rows, centres):
     """The sum of squared distances to the nearest centre, by float64 differences."""
-    centres, total = np.asarray(centres, np.float64), 0.0
+    centres, total = np.asarray(centres, np.float64, like=rows), 0.0
     for block in blocks(len(rows), max(centres.shape)):
         part = rows[block].astype(np.float64)
-        if centres.shape[1] < 48:
+        if centres.shape[1] < 48 and isinstance(rows, np.ndarray):
             total += cdist(part, centres, "sqeuclidean").min(axis=1).sum()
         else:  # wide rows find their centre by a float64 matrix product, which is far quicker
             nearest = ((centres**2).sum(axis=1) - 2 * part @ centres.T).argmin(axis=1)
             total += ((part - centres[nearest]) ** 2).sum()
-    return total
+    return float(total)
 
 
 def partition_error(rows, labels, centres):
     parts = blocks(len(rows), rows.shape[1])
-    return sum(((rows[block] - centres[labels[block]]) ** 2).sum() for block in parts)
+    return float(sum(((rows[block] - centres[labels[block]]) ** 2).sum() for block in parts))
 
 
 def machine():

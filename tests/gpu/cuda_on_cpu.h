@@ -24,6 +24,9 @@ extern char __start_shared_memory[] __attribute__((weak)),
 struct alignas(16) float4 {
   float x, y, z, w;
 };
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 static struct {
   unsigned x;
 } threadIdx, blockIdx, gridDim;
@@ -68,7 +71,7 @@ Context scheduler, fibers[MOST_THREADS];
 unsigned long long random_state;
 unsigned stops, turn, stride, offset, first_lane, round;
 void (*body)();
-alignas(16) char mail[2][32][32];  // what the lanes of a warp exchange, in alternate rounds
+alignas(16) char mail[2][32][48];  // what the lanes of a warp exchange, in alternate rounds
 
 unsigned random_bits() {
   random_state = random_state * 6364136223846793005ULL + 1442695040888963407ULL;
@@ -184,6 +187,11 @@ T __shfl_xor_sync(unsigned, T value, int gap) {
   emulator::send(value);
   return emulator::sent_by<T>(threadIdx.x % 32 ^ gap);
 }
+template <typename T>
+T __shfl_sync(unsigned, T value, int lane) {
+  emulator::send(value);
+  return emulator::sent_by<T>(lane);
+}
 inline unsigned __ballot_sync(unsigned, bool vote) {
   emulator::send(vote);
   unsigned votes = 0;
@@ -212,6 +220,7 @@ T atomicMax(T* at, T value) {
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
 #define __double_as_longlong(value) __builtin_bit_cast(long long, (double)(value))
 #define __longlong_as_double(bits) __builtin_bit_cast(double, (long long)(bits))
+#define __ldg(at) (*(at))
 #define __ffs __builtin_ffs
 #define exp __builtin_exp
 #define fabs __builtin_fabs
@@ -223,9 +232,8 @@ inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
 inline float fmaxf(float a, float b) { return b > a || a != a ? b : a; }
 inline double fmin(double a, double b) { return b < a || a != a ? b : a; }
 inline double fmax(double a, double b) { return b > a || a != a ? b : a; }
-inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 
-// The two functions of hardware.cuh.
+// The three functions of hardware.cuh.
 inline float half_to_float(unsigned short bits) {
   const unsigned size = bits & 0x7FFF, sign = (bits & 0x8000u) << 16;
   if (size >= 0x7C00) return __uint_as_float(sign | 0x7F800000 | size << 13);
@@ -233,18 +241,34 @@ inline float half_to_float(unsigned short bits) {
   return sign ? -value : value;
 }
 
-__attribute__((noinline)) inline void multiply_tiles(float (&sums)[4], float4 a, float b0,
-                                                     float b1) {
+inline unsigned float_to_half(float value) {
+  const unsigned sign = __float_as_uint(value) >> 16 & 0x8000;
+  const float size = fabsf(value);
+  if (!(size < 65520)) return sign | (size == size ? 0x7C00 : 0x7E00);
+  if (size < 0x1p-14f) return sign | (unsigned)__builtin_rintf(size * 0x1p24f);
+  const unsigned bits = __float_as_uint(size) - 0x38000000;
+  return sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13;
+}
+
+inline unsigned pack_halves(float low, float high) {
+  return float_to_half(low) | float_to_half(high) << 16;
+}
+
+__attribute__((noinline)) inline void multiply_tiles(float (&sums)[4], uint4 a, unsigned b0,
+                                                     unsigned b1) {
   struct Share {
-    float a[4], b[2];
-  };
-  const auto tf32 = [](float value) { return __uint_as_float(__float_as_uint(value) & ~0x1FFFu); };
-  emulator::send(Share{{tf32(a.x), tf32(a.y), tf32(a.z), tf32(a.w)}, {tf32(b0), tf32(b1)}});
+    float words[6][2];  // those of a, then those of b
+  } own;
+  const unsigned words[6] = {a.x, a.y, a.z, a.w, b0, b1};
+  for (int i = 0; i < 12; ++i) own.words[i / 2][i % 2] = half_to_float(words[i / 2] >> i % 2 * 16);
+  emulator::send(own);
   const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   for (int inner = 0; inner < 8; ++inner) {
     for (int e = 0; e < 4; ++e) {
-      sums[e] += emulator::sent_by<Share>(4 * g + inner % 4).a[inner / 4 * 2 + e / 2] *
-                 emulator::sent_by<Share>(4 * (2 * t + e % 2) + inner % 4).b[inner / 4];
+      const float* left = emulator::sent_by<Share>(4 * g + inner % 4).words[inner / 4 * 2 + e / 2];
+      const float* right =
+          emulator::sent_by<Share>(4 * (2 * t + e % 2) + inner % 4).words[4 + inner / 4];
+      sums[e] += left[0] * right[0] + left[1] * right[1];
     }
   }
 }

@@ -62,8 +62,8 @@ def _word(argument, wanted):
     else:
         scalar = np.asarray(argument)  # int is long long, and float is double
         given, word = "=" + scalar.dtype.str[1:], int.from_bytes(scalar.tobytes(), "little")
-    structs = {"V0": "f4", "V2": "f2"}  # float4 and Half
-    if given not in (wanted, wanted[0] + structs.get(wanted[1:], "")):
+    structs = {"V0": ("f4", "u4"), "V2": ("f2",)}  # float4 or uint4, and Half
+    if given not in (wanted, *(wanted[0] + kind for kind in structs.get(wanted[1:], ()))):
         raise TypeError(f"the kernel takes {wanted}, not {given}")
     return word
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,8 @@ LARGE = (300, 70, 260)  # enough columns and centres for the tensor cores
 
 @pytest.fixture
 def tensor_cores(gpu):
-    if gpu.device.capability < 80:
-        pytest.skip("this GPU has no TF32 tensor cores")
+    if gpu.device.capability < 75:
+        pytest.skip("this GPU has no tensor cores of the kind")
     return gpu
 
 
@@ -33,7 +34,8 @@ def job_for(backend, rows, table):
 
 def backend_with_edit(monkeypatch, old, new):
     """A fresh back end whose raw kernels have a planted fault."""
-    source = programs.Program.source
+    source, kernels = programs.Program.source, files("bfr_gpu.backends.cupy") / "kernels"
+    assert any(old in path.read_text() for path in kernels.iterdir())
     monkeypatch.setattr(programs.Program, "source", lambda self: source(self).replace(old, new))
     return CupyBackend()
 
@@ -80,8 +82,8 @@ def test_a_very_short_shortlist_is_followed(gpu, d, rule):
     assert (found.evaluations, found.n_invalid, found.weight.sum()) == (450, 2, 148)
 
 
-def test_cards_without_tf32_scan_in_float32(gpu, monkeypatch):
-    monkeypatch.setattr(gpu.device, "capability", 75)
+def test_cards_without_tensor_cores_scan_in_float32(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.device, "capability", 61)
     monkeypatch.delattr(fast, "screen")
     rows, centres = blobs(*LARGE)
     check_assign(gpu, rows, Table(centres))
@@ -100,7 +102,7 @@ def test_the_screen_settles_clear_rows_alone(tensor_cores, rule, offset, scale):
 
 @pytest.mark.parametrize("by_precision", [False, True])
 def test_the_screens_bound_holds_when_every_rounding_goes_one_way(tensor_cores, by_precision):
-    # TF32 rounds these values by nearly half a unit: down, and in every other row up.
+    # Float16 rounds these values by nearly half a unit: down, and in every other row up.
     rows = 0.5 + 2.0**-12 * np.tile([[0.99], [1.01]], (100, 64))
     centres = np.zeros((260, 64))
     centres[-1], centres[-5:-1] = 1, rows[0]
@@ -117,7 +119,7 @@ def test_the_screens_bound_holds_when_every_rounding_goes_one_way(tensor_cores, 
 @pytest.mark.parametrize("rule", ["metric", "likelihood"])
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-12), (0, 1e18)])
 def test_clear_rows_need_no_float64_scan(gpu, monkeypatch, rule, offset, scale):
-    backend = backend_with_edit(monkeypatch, "if (lane == owner) pick = exact;", "pick = 0;")
+    backend = backend_with_edit(monkeypatch, "if (threadIdx.x % WARP == owner) pick = exact;", "pick = 0;")
     monkeypatch.setattr(backend.vetting, "passes", lambda variant: True)
     rows, centres = blobs(300, 40, 20, "f8", offset, scale)
     check_assign(backend, rows, make_table(rule, centres, scale))
@@ -126,21 +128,21 @@ def test_clear_rows_need_no_float64_scan(gpu, monkeypatch, rule, offset, scale):
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("first += chains.weight[at] * gap;", "first += gap;", "moments differ"),
+        ("first += masses[i] * gaps[i];", "first += gaps[i];", "moments differ"),
         ("score == least && j < pick", "score == least && j > pick", "labels differ"),
-        ("struct Chains {", "struct Chains ?", "does not compile"),
+        ("struct Tile {", "struct Tile ?", "does not compile"),
     ],
 )
-def test_a_faulty_fused_kernel_is_not_used(gpu, monkeypatch, old, new, reason):
+def test_a_faulty_direct_kernel_is_not_used(gpu, monkeypatch, old, new, reason):
     backend = backend_with_edit(monkeypatch, old, new)
     rows, centres = blobs(200, 4, 3)
-    with pytest.warns(RuntimeWarning, match=f"fused kernel for float32 rows.*{reason}") as caught:
+    with pytest.warns(RuntimeWarning, match=f"direct kernel for float32 rows.*{reason}") as caught:
         check_assign(backend, rows, Table(centres), protocol.some_weights(200))
     assert len(caught) == 1
 
 
-def test_a_faulty_screen_leaves_the_fused_kernel_in_use(tensor_cores, monkeypatch):
-    backend = backend_with_edit(monkeypatch, "low[0], low[1], high[0]", "low[0], high[0], low[1]")
+def test_a_faulty_screen_leaves_the_direct_kernel_in_use(tensor_cores, monkeypatch):
+    backend = backend_with_edit(monkeypatch, "(lower[0], lower[1])", "(lower[1], lower[0])")
     rows, centres = blobs(*LARGE)
     with pytest.warns(RuntimeWarning, match="tensor-core kernel"):
         check_assign(backend, rows, Table(centres))
@@ -152,7 +154,7 @@ def test_the_emulator_exposes_a_missing_barrier(emulated, monkeypatch):
         monkeypatch, "terms += quads;\n      __syncthreads();", "terms += quads;"
     )
     monkeypatch.setattr(backend.vetting, "passes", lambda variant: True)
-    rows, centres = blobs(2000, 70, 40)
+    rows, centres = blobs(2000, 70, 30)
     labels = backend.assign(backend.upload(rows), backend.prepare(Table(centres))).labels.get()
     assert (labels != REFERENCE.assign(rows, Table(centres)).labels).any()
 

@@ -146,7 +146,7 @@ def test_threads_share_one_back_end(gpu):
         assert all(threads.map(labels, range(8)))
 
 
-@pytest.mark.parametrize(("d", "k", "launches"), [(32, 64, 4), (128, 256, 6)])
+@pytest.mark.parametrize(("d", "k", "launches"), [(8, 64, 5), (128, 256, 7)])
 @pytest.mark.parametrize("kind", ["pageable", "pinned", "device"])
 def test_traffic_per_load(emulated, kind, d, k, launches):
     rows, centres = blobs(256, d, k, "f2")

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends import BackendError
-from bfr_gpu.backends.cupy.programs import C_TYPES, TILE, Elementwise, Program, Reduction
+from bfr_gpu.backends.cupy.programs import C_TYPES, LONGEST_SPAN, TILE, Elementwise, Program, Reduction
 from bfr_gpu.backends.protocol import Array
 
 _INSTALL = 'pip install "bfr-gpu[cuda12]" or "bfr-gpu[cuda13]", to match the driver'
 _DLPACK_ON_DEVICE = (2, 13)  # CUDA, and CUDA managed memory
 _STATUS_OUT_OF_MEMORY = 2  # in both the runtime and the driver API
 _BLOCKS_PER_PROCESSOR = 32  # several waves, so that the last one costs little
+_BLOCKS_AT_ONCE = 8
 _MOST_PULLED_BYTES = 16 << 20
 
 # Under unified addressing, a kernel reads pinned memory at its host address.
@@ -96,6 +97,11 @@ class Device:
     def blocks_for(self, threads: int) -> int:
         """The size of grid for a kernel that strides over `threads` items."""
         return min(math.ceil(threads / TILE), self.processors * _BLOCKS_PER_PROCESSOR)
+
+    def threads_for_spans(self, n_rows: int) -> int:
+        """For accumulate.cuh. Long spans save atomics, but must leave every processor some work."""
+        busy = min(n_rows, self.processors * _BLOCKS_AT_ONCE * TILE)
+        return max(busy, math.ceil(n_rows / LONGEST_SPAN) * TILE)
 
     def launch(self, program: Program, name: str, threads: int, *arguments: Any) -> None:
         """Run a raw kernel. Arrays must be contiguous; int is long long, and None is null."""

@@ -9,6 +9,7 @@ import numpy as np
 
 TILE = 128  # as in block.cuh
 WARP = 32
+LONGEST_SPAN = 16 * TILE  # as in accumulate.cuh
 
 C_TYPES = {
     "b1": "bool",

@@ -64,7 +64,8 @@ def draw(
     inputs = rows, n, table.packed, weights, found.labels, found.distances
     odds = float(lottery.per_cost), device.upload(np.asarray(lottery.per_weight, np.float64))
     rules = np.uint64(lottery.key), int(lottery.first_row), int(lottery.isolate_all)
-    device.launch(_program(rows.dtype), "draw", n, *inputs, *odds, *rules, winners, chances, packed)
+    threads, outputs = device.threads_for_spans(n), (winners, chances, packed)
+    device.launch(_program(rows.dtype), "draw", threads, *inputs, *odds, *rules, *outputs)
     totals = fetch_totals(device, table, packed)
     drawn = _fetch_winners(device, rows, found.labels, winners, chances, totals.listed)
     return Draw(*drawn, totals.moments)

@@ -14,6 +14,7 @@ struct Half {
 typedef ROW Row;
 
 __device__ inline long long first_of_block() { return (long long)blockIdx.x * TILE; }
+__device__ inline long long first_of_warp() { return first_of_block() + threadIdx.x / WARP * WARP; }
 __device__ inline long long grid_threads() { return (long long)gridDim.x * TILE; }
 
 // A team is a power of two of adjacent lanes. The whole warp calls, and each lane gets its team's.

@@ -32,28 +32,22 @@ extern "C" __global__ void __launch_bounds__(TILE)
          const int* labels, const double* distances, double per_cost, const double* per_weight,
          unsigned long long key, long long first_row, long long isolate_all, long long* winners,
          double* chances, double* packed_totals) {
-  __shared__ Chains chains;
   const Table table(packed);
   const Totals totals(packed_totals, table);
-  for (long long first = first_of_block(); first < n_rows; first += grid_threads()) {
-    const long long row = first + threadIdx.x;
-    const int label = row < n_rows ? labels[row] : INVALID;
-    int bin = NO_BIN;
-    double weight = 0;
-    if (label != INVALID) {
-      const bool rejected = label < INVALID;
-      weight = weights ? weights[row] : 1.0;
-      double chance = weight * (per_cost * distances[row] + per_weight[centre_of(label)]);
-      if (isolate_all && rejected && weight > 0) chance = 1;
-      if (rejected && chance < 1) bin = centre_of(label);
-      if (uniform(key, first_row + row) < chance) {
-        const unsigned long long place = atomicAdd(totals.listed, 1ULL);
-        winners[place] = row;
-        chances[place] = fmin(chance, 1.0);
-      }
+  accumulate(rows, n_rows, weights, true, table, totals, [&](long long row) {
+    const int label = labels[row];
+    if (label == INVALID) return NO_BIN;
+    const bool rejected = label < INVALID;
+    const double weight = weights ? weights[row] : 1.0;
+    double chance = weight * (per_cost * distances[row] + per_weight[centre_of(label)]);
+    if (isolate_all && rejected && weight > 0) chance = 1;
+    if (uniform(key, first_row + row) < chance) {
+      const unsigned long long place = atomicAdd(totals.listed, 1ULL);
+      winners[place] = row;
+      chances[place] = fmin(chance, 1.0);
     }
-    accumulate(chains, row, bin, weight, true, rows, table, totals);
-  }
+    return rejected && chance < 1 ? centre_of(label) : NO_BIN;
+  });
 }
 
 // Packs the winners for one copy to the host: all positions, then chances, then labels (in 8 bytes

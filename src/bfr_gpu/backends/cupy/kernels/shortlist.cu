@@ -1,4 +1,4 @@
-// Picks each row's best candidate in float64, for fused.cu to measure and accumulate.
+// Picks each row's best candidate in float64, for settle.cu to measure and accumulate.
 // A team of lanes takes one row.
 #include "block.cuh"
 #include "table.cuh"

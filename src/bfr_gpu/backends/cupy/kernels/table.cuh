@@ -43,6 +43,7 @@ struct Table {
   __device__ Measure measure(const Value* row, int j, int first = 0, int step = 1) const {
     const long long start = (long long)j * d;
     Measure sums = {0, 0};
+#pragma unroll 4
     for (int column = first; column < d; column += step) {
       const double gap = (double)row[column] - centres[start + column], square = gap * gap;
       sums.distance += square * metric[column];
@@ -59,6 +60,7 @@ struct Table {
   template <typename Value>
   __device__ double scan_score(const Value* row, int j) const {
     double sum = 0;
+#pragma unroll 8
     for (int column = 0; column < d; ++column) {
       const long long at = (long long)column * k + j;
       const double gap = (double)row[column] - centres_t[at];

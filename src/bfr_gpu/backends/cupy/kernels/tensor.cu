@@ -1,100 +1,145 @@
-// Screens rows against many centres on the tensor cores. fused.cu then proves or redoes each pick.
+// Screens rows against many centres on the tensor cores. settle.cu then proves each pick.
 //
-// Expanded, a score is a dot product plus a constant. One step of the product takes eight features:
-// x in eight columns, or under a precision x and x^2 in four. A warp takes 32 rows against GROUP
-// centres, as 2 x 16 tiles of sums in registers. Both operands are stored in the order that the
+// Expanded, a score is a dot product plus a constant. One step of the product takes 16 features:
+// x in 16 columns, or under a precision x and x^2 in eight. A warp takes STRIPS strips of 16 rows
+// against GROUP centres, with the sums in registers. Both operands are stored in the order that the
 // lanes need, the rows in scratch memory that only the writing thread reads, so there are no
 // barriers and d is not limited by shared memory.
 #include "block.cuh"
 #include "table.cuh"
 #include "bounds.cuh"
 
-constexpr int PAIRS = GROUP / 16;  // a float4 holds a lane's share of two tiles of centres
-constexpr int STEP_COLUMNS = BY_PRECISION ? 4 : 8;
+constexpr int PAIRS = GROUP / 16;  // a uint4 holds a lane's share of two tiles of centres
+constexpr int LANE_COLUMNS = BY_PRECISION ? 2 : 4, STEP_COLUMNS = 4 * LANE_COLUMNS;
+constexpr int OWN_ROWS = 2 * STRIPS, WARP_ROWS = 16 * STRIPS;
+constexpr int unrolled = UNROLL;
+constexpr float FARTHEST = 64;
+constexpr double BOOST = 0x1p14;  // on the centres' side, which keeps small terms from underflow
 
-// Rounding both factors to TF32 changes a product by 2^-10 of itself, and each addition may
+// Rounding both factors to float16 changes a product by 2^-10 of itself, and each addition may
 // truncate. Since 2 |x c| <= x^2 + c^2, with g = product_error,
 //   score >= (1 - 2g) |slope x|^2 - 2 (slope x . place) + (1 - g) |place|^2, as computed.
-__device__ inline double sum_error(long long steps) { return (8 * steps + 32) * 0x1p-21; }
-__device__ inline double product_error(long long steps) { return 0x1p-10 + sum_error(steps); }
+// A subnormal float16 is off by up to 2^-25 instead. For x, that costs at most
+// 2^-14 place^2 + 2^-36, and for x^2 it costs 2^-25 slope^2. For a boosted term it costs 2^-39 of
+// x, or of x^2.
+__device__ inline double sum_error(long long steps) { return (16 * steps + 32) * 0x1p-21; }
+__device__ inline double product_error(long long steps) { return 0x1.1p-10 + sum_error(steps); }
+constexpr double UNDERFLOW_ERROR = BY_PRECISION ? 0x1p-25 + 0x1p-26 : 0x1p-32;
 
-// The tensor cores would truncate, which doubles the error.
-__device__ inline float round_to_tf32(float value) {
-  return value == value ? __uint_as_float((__float_as_uint(value) + 0x1000u) & ~0x1FFFu) : value;
-}
-
-// A thread per centre, padding included. terms is (groups, steps, PAIRS, WARP) of float4.
-extern "C" __global__ void pack_terms(const double* packed, long long padded, float* terms,
+// A warp per centre, padding included. terms is (groups, steps, PAIRS, WARP) of uint4.
+extern "C" __global__ void pack_terms(const double* packed, long long padded, unsigned* terms,
                                       float* constants) {
   const Table table(packed);
   const long long steps = (table.d + STEP_COLUMNS - 1) / STEP_COLUMNS;
   const double error = product_error(steps);
-  for (long long j = first_of_block() + threadIdx.x; j < padded; j += grid_threads()) {
-    double norm = 0;
-    for (int column = 0; column < steps * STEP_COLUMNS; ++column) {
-      const Term term(table, j, column);
-      const long long pair = (j / GROUP * steps + column / STEP_COLUMNS) * PAIRS + j % GROUP / 16;
-      float* cell = terms + (pair * WARP + j % 8 * 4 + column % 4) * 4 + j % 16 / 8 * 2;
-      cell[column % STEP_COLUMNS / 4] = round_to_tf32((float)(-2 * term.slope * term.place));
-      if (BY_PRECISION) cell[1] = round_to_tf32((float)((1 - 2 * error) * term.slope * term.slope));
-      norm += term.place * term.place;
+  for (long long j = first_of_warp() / WARP; j < padded; j += grid_threads() / WARP) {
+    double constant = 0;
+    for (int share = threadIdx.x % WARP; share < 4 * steps; share += WARP) {
+      float factors[4];
+#pragma unroll
+      for (int i = 0; i < LANE_COLUMNS; ++i) {
+        const Term term(table, j, share * LANE_COLUMNS + i);
+        factors[i] = (float)(-2 * BOOST * term.slope * term.place);
+        if (BY_PRECISION)
+          factors[2 + i % 2] = (float)((1 - 2 * error) * BOOST * term.slope * term.slope);
+        constant += (1 - error) * term.place * term.place - UNDERFLOW_ERROR;
+      }
+      const long long pair = (j / GROUP * steps + share / 4) * PAIRS + j % GROUP / 16;
+      unsigned* cell = terms + (pair * WARP + j % 8 * 4 + share % 4) * 4 + j % 16 / 8 * 2;
+      cell[0] = pack_halves(factors[0], factors[1]);
+      cell[1] = pack_halves(factors[2], factors[3]);
     }
-    constants[j] = constant_part(table, j, sum_error(steps), (1 - error) * norm);
+    constant = team_sum(constant, WARP);
+    if (threadIdx.x % WARP == 0) {
+      constants[j] =
+          j < table.k ? (float)(BOOST * (constant + least_bias(table, j, sum_error(steps)))) : NEVER;
+    }
   }
-}
-
-__device__ inline float value_at(const Row* row, const Table& table, int column) {
-  return column < table.d ? narrow(row[column], table.origin[column], table.gain[column]) : 0.0f;
 }
 
 // Writes this lane's share of the warp's rows to `features`, and their squares to `norms`.
-__device__ inline void pack_rows(float4* features, float (&norms)[4], const Row* rows,
+__device__ inline void pack_rows(uint4* features, float (&norms)[OWN_ROWS], const Row* rows,
                                  long long first, long long n_rows, const Table& table, int steps) {
   const int lane = threadIdx.x % WARP;
   for (int step = 0; step < steps; ++step) {
-    const int column = step * STEP_COLUMNS + lane % 4;
-    float low[4], high[4];
+    float x[OWN_ROWS][4];
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const Row* row = rows + min(first + 8 * r + lane / 4, n_rows - 1) * table.d;
-      const float value = value_at(row, table, column);
-      low[r] = round_to_tf32(value);
-      high[r] = round_to_tf32(BY_PRECISION ? value * value : value_at(row, table, column + 4));
-      norms[r] += low[r] * low[r] + (BY_PRECISION ? 0.0f : high[r] * high[r]);
+    for (int i = 0; i < LANE_COLUMNS; ++i) {
+      // A column past the end reads the last one with no gain, which keeps the loop free of branches.
+      const int wanted = step * STEP_COLUMNS + lane % 4 * LANE_COLUMNS + i;
+      const int column = min(wanted, table.d - 1);
+      const double origin = table.origin[column], gain = wanted < table.d ? table.gain[column] : 0;
+#pragma unroll
+      for (int r = 0; r < OWN_ROWS; ++r) {
+        const Row* row = rows + min(first + 8 * r + lane / 4, n_rows - 1) * table.d;
+        x[r][i] = narrow(row[column], origin, gain, FARTHEST);
+        if (BY_PRECISION) x[r][2 + i % 2] = x[r][i] * x[r][i];
+        norms[r] = fmaf(x[r][i], x[r][i], norms[r]);
+      }
     }
-    features[2LL * step * TILE] = make_float4(low[0], low[1], high[0], high[1]);
-    features[(2LL * step + 1) * TILE] = make_float4(low[2], low[3], high[2], high[3]);
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; ++strip) {
+      const float *upper = x[2 * strip], *lower = x[2 * strip + 1];
+      features[(step * STRIPS + strip) * TILE] = {
+          pack_halves(upper[0], upper[1]), pack_halves(lower[0], lower[1]),
+          pack_halves(upper[2], upper[3]), pack_halves(lower[2], lower[3])};
+    }
   }
 }
 
-__device__ inline void rank_group(Ranking (&rankings)[4], const float4* features,
-                                  const float4* terms, const float* constants, int first_centre,
-                                  int steps) {
-  const int lane = threadIdx.x % WARP, own_centre = first_centre + lane % 4 * 2;
-  float top[2 * PAIRS][4], bottom[2 * PAIRS][4];
+// A lane's share of both operands of one step.
+struct Operands {
+  uint4 features[STRIPS], terms[PAIRS];
+
+  __device__ Operands(const uint4* all_features, const uint4* step_terms, int step) {
 #pragma unroll
-  for (int tile = 0; tile < 2 * PAIRS; ++tile) {
+    for (int strip = 0; strip < STRIPS; ++strip)
+      features[strip] = all_features[(step * STRIPS + strip) * TILE];
 #pragma unroll
-    for (int e = 0; e < 4; ++e)
-      top[tile][e] = bottom[tile][e] = constants[own_centre + 8 * tile + e % 2];
+    for (int pair = 0; pair < PAIRS; ++pair) terms[pair] = __ldg(step_terms + pair * WARP);
   }
-  for (long long step = 0; step < steps; ++step) {
-    const float4 upper = features[2 * step * TILE], lower = features[(2 * step + 1) * TILE];
+};
+
+__device__ inline void rank(Ranking (&rankings)[OWN_ROWS], const uint4* features,
+                            const uint4* terms, const float* constants, int k, int steps) {
+  terms += threadIdx.x % WARP;
+  Operands next(features, terms, 0);
+  for (int first = 0; first < k; first += GROUP) {
+    const int own_centre = first + threadIdx.x % 4 * 2;
+    float sums[STRIPS][2 * PAIRS][4];
 #pragma unroll
-    for (int pair = 0; pair < PAIRS; ++pair) {
-      const float4 term = terms[(step * PAIRS + pair) * WARP + lane];
-      multiply_tiles(top[2 * pair], upper, term.x, term.y);
-      multiply_tiles(bottom[2 * pair], lower, term.x, term.y);
-      multiply_tiles(top[2 * pair + 1], upper, term.z, term.w);
-      multiply_tiles(bottom[2 * pair + 1], lower, term.z, term.w);
+    for (int tile = 0; tile < 2 * PAIRS; ++tile) {
+#pragma unroll
+      for (int e = 0; e < 4 * STRIPS; ++e)
+        sums[e / 4][tile][e % 4] = constants[own_centre + 8 * tile + e % 2];
     }
-  }
+#pragma unroll unrolled
+    for (int step = 0; step < steps; ++step) {
+#if PREFETCH
+      // Each step's operands are read during the one before.
+      const Operands now = next;
+      const bool last = step + 1 == steps;
+      if (!last || first + GROUP < k) terms += PAIRS * WARP;
+      next = Operands(features, terms, last ? 0 : step + 1);
+#else
+      const Operands now(features, terms, step);
+      terms += PAIRS * WARP;
+#endif
 #pragma unroll
-  for (int tile = 0; tile < 2 * PAIRS; ++tile) {
+      for (int pair = 0; pair < PAIRS; ++pair) {
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      rankings[e / 2].offer(top[tile][e], own_centre + 8 * tile + e % 2);
-      rankings[2 + e / 2].offer(bottom[tile][e], own_centre + 8 * tile + e % 2);
+        for (int strip = 0; strip < STRIPS; ++strip) {
+          const uint4 term = now.terms[pair];
+          multiply_tiles(sums[strip][2 * pair], now.features[strip], term.x, term.y);
+          multiply_tiles(sums[strip][2 * pair + 1], now.features[strip], term.z, term.w);
+        }
+      }
+    }
+#pragma unroll
+    for (int tile = 0; tile < 2 * PAIRS; ++tile) {
+#pragma unroll
+      for (int e = 0; e < 4 * STRIPS; ++e)
+        rankings[e / 2].offer(sums[e / 4][tile][e % 4], own_centre + 8 * tile + e % 2);
     }
   }
 }
@@ -110,32 +155,29 @@ __device__ inline void merge_lanes(Ranking& ranking, float& norm) {
   }
 }
 
-// scratch is (blocks, steps, 2, TILE) of float4.
-extern "C" __global__ void __launch_bounds__(TILE)
+// scratch is (blocks, steps, STRIPS, TILE) of uint4.
+extern "C" __global__ void __launch_bounds__(TILE, BLOCKS)
     screen(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
-           const float4* __restrict__ terms, const float* __restrict__ constants, long long steps,
-           float4* scratch, int* picks, float* runners_up) {
+           const uint4* __restrict__ terms, const float* __restrict__ constants, long long steps,
+           uint4* __restrict__ scratch, int* picks, float* runners_up) {
   const Table table(packed);
   const int lane = threadIdx.x % WARP;
   const float norm_factor = BY_PRECISION ? 0.0f : (float)(1 - 2 * product_error(steps));
-  float4* features = scratch + first_of_block() * steps * 2 + threadIdx.x;
+  uint4* features = scratch + first_of_block() * steps * STRIPS + threadIdx.x;
 
-  for (long long first = first_of_block() + threadIdx.x - lane; first < n_rows;
-       first += grid_threads()) {
-    float norms[4] = {};
-    Ranking rankings[4];
+  for (long long first = first_of_warp() / WARP * WARP_ROWS; first < n_rows;
+       first += grid_threads() / WARP * WARP_ROWS) {
+    float norms[OWN_ROWS] = {};
+    Ranking rankings[OWN_ROWS];
     pack_rows(features, norms, rows, first, n_rows, table, steps);
-    for (int centre = 0; centre < table.k; centre += GROUP) {
-      rank_group(rankings, features, terms + centre / GROUP * steps * PAIRS * WARP, constants,
-                 centre, steps);
-    }
+    rank(rankings, features, terms, constants, table.k, steps);
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
+    for (int r = 0; r < OWN_ROWS; ++r) {
       merge_lanes(rankings[r], norms[r]);
       const long long row = first + 8 * r + lane / 4;
       if (lane % 4 == 0 && row < n_rows) {
         picks[row] = rankings[r].pick;
-        runners_up[row] = fmaf(norm_factor, norms[r], rankings[r].runner_up);
+        runners_up[row] = fmaf(norm_factor, norms[r], rankings[r].runner_up / (float)BOOST);
       }
     }
   }

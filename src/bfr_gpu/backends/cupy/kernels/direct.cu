@@ -1,41 +1,43 @@
-// Assigns rows and accumulates their moments in one pass.
+// Labels rows by float32 differences.
 //
 // A block takes TILE rows at a time, one to a thread:
 //   1. Scan: the thread holds float32 sums for GROUP centres in registers, while the block moves
 //      rows and centres through shared memory, COLUMNS at a time.
 //   2. Measure: a team of lanes per row computes the picked centre's distances in float64.
 //   3. Recheck: a warp per row whose pick is not proven scans every centre in float64.
-//   4. Accumulate: see accumulate.cuh.
 #include "block.cuh"
 #include "table.cuh"
-#include "accumulate.cuh"
 #include "bounds.cuh"
+#include "proof.cuh"
 
 constexpr int COLUMNS = 32;
 constexpr int PLANES = BY_PRECISION ? 2 : 1;  // places, then slopes
 constexpr int QUADS = GROUP / 4;
-constexpr long long NO_ROW = -1;
+constexpr float FARTHEST = 1e6f;
 
 // With e = 2^-24, the computed differences are within 4e |place| + 6e sqrt(score) of the true ones,
 // as vectors. Since (a + b)^2 <= (1 + h) a^2 + (1 + 1/h) b^2, taking h = 2^-16 gives
 //   score >= sum * (1 - 2^-16 - (d + 16) 2e) - 2^-27 |place|^2.
 __device__ inline float sum_factor(int d) { return 1 - 0x1p-16f - (d + 16) * 0x1p-23f; }
 constexpr double PLACE_FACTOR = 0x1p-27;
+constexpr double FLUSHED = 1e-25;  // in each column, to subnormals: 2^-126 times FARTHEST^2
 
-// A thread per centre, padding included. terms is (groups, d, PLANES, GROUP).
+// A warp per centre, padding included. terms is (groups, d, PLANES, GROUP).
 extern "C" __global__ void pack_terms(const double* packed, long long padded, float* terms,
                                       float* constants) {
   const Table table(packed);
-  for (long long j = first_of_block() + threadIdx.x; j < padded; j += grid_threads()) {
-    double norm = 0;
-    for (int column = 0; column < table.d; ++column) {
+  for (long long j = first_of_warp() / WARP; j < padded; j += grid_threads() / WARP) {
+    double slack = 0;
+    for (int column = threadIdx.x % WARP; column < table.d; column += WARP) {
       const Term term(table, j, column);
       float* cell = terms + (j / GROUP * table.d + column) * PLANES * GROUP + j % GROUP;
       cell[0] = (float)term.place;
       if (BY_PRECISION) cell[GROUP] = (float)term.slope;
-      norm += term.place * term.place;
+      slack += PLACE_FACTOR * term.place * term.place + FLUSHED;
     }
-    constants[j] = constant_part(table, j, 0x1p-21, -PLACE_FACTOR * norm);
+    slack = team_sum(slack, WARP);
+    if (threadIdx.x % WARP == 0)
+      constants[j] = j < table.k ? (float)(least_bias(table, j, 0x1p-21) - slack) : NEVER;
   }
 }
 
@@ -43,8 +45,6 @@ struct Tile {
   float4 terms[COLUMNS * PLANES * QUADS];
   float values[COLUMNS][TILE + 1];  // the odd length spreads a row's writes over the banks
   long long row[TILE];
-  int pick[TILE];
-  Measure sums[TILE];
 };
 
 __device__ inline void stage_rows(Tile& tile, const Row* rows, const Table& table, int start,
@@ -58,7 +58,7 @@ __device__ inline void stage_rows(Tile& tile, const Row* rows, const Table& tabl
   for (int slot = threadIdx.x / lanes; slot < TILE; slot += TILE / lanes) {
     // A slot past the end reads row 0, which keeps the loop free of branches.
     const long long row = max(tile.row[slot], 0LL);
-    tile.values[offset][slot] = narrow(rows[row * table.d + column], origin, gain);
+    tile.values[offset][slot] = narrow(rows[row * table.d + column], origin, gain, FARTHEST);
   }
 }
 
@@ -82,7 +82,7 @@ __device__ inline void add_columns(float (&sums)[GROUP], const Tile& tile, int w
   }
 }
 
-__device__ inline Ranking scan(Tile& tile, const Row* rows, const Table& table, const float4* terms,
+__device__ inline Ranking rank(Tile& tile, const Row* rows, const Table& table, const float4* terms,
                                const float* constants) {
   Ranking ranking;
   const float factor = sum_factor(table.d);
@@ -104,22 +104,6 @@ __device__ inline Ranking scan(Tile& tile, const Row* rows, const Table& table, 
   return ranking;
 }
 
-// Returns the distances of this thread's row to `pick`. A warp touches only its own slots.
-__device__ inline Measure measure_picks(Tile& tile, int pick, const Row* rows, const Table& table) {
-  const int team = team_for(table.d), lane = threadIdx.x % WARP;
-  tile.pick[threadIdx.x] = pick;
-  __syncwarp();
-  for (int done = 0; done < WARP; done += WARP / team) {
-    const int slot = threadIdx.x - lane + done + lane / team;
-    const Row* row = rows + max(tile.row[slot], 0LL) * table.d;
-    const Measure part = table.measure(row, tile.pick[slot], lane % team, team);
-    const Measure sums = {team_sum(part.distance, team), team_sum(part.mahalanobis, team)};
-    if (lane % team == 0) tile.sums[slot] = sums;
-  }
-  __syncwarp();
-  return tile.sums[threadIdx.x];
-}
-
 // The whole warp finds one row's first centre of lowest float64 score.
 __device__ inline int exact_pick(const Row* row, const Table& table) {
   double least = infinite();
@@ -136,76 +120,36 @@ __device__ inline int exact_pick(const Row* row, const Table& table) {
   return pick;
 }
 
-__device__ inline void recheck(bool in_doubt, int& pick, Measure& sums, const Tile& tile,
+__device__ inline void recheck(bool doubted, long long row, int& pick, Measure& sums,
                                const Row* rows, const Table& table) {
-  const int lane = threadIdx.x % WARP;
-  for (unsigned lanes = __ballot_sync(ALL_LANES, in_doubt); lanes; lanes &= lanes - 1) {
+  for (unsigned lanes = __ballot_sync(ALL_LANES, doubted); lanes; lanes &= lanes - 1) {
     const int owner = __ffs(lanes) - 1;
-    const int exact = exact_pick(rows + tile.row[threadIdx.x - lane + owner] * table.d, table);
-    if (lane == owner) pick = exact;
+    const int exact = exact_pick(rows + __shfl_sync(ALL_LANES, row, owner) * table.d, table);
+    if (threadIdx.x % WARP == owner) pick = exact;
   }
-  if (in_doubt) sums = table.measure(rows + tile.row[threadIdx.x] * table.d, pick);
+  if (doubted) sums = table.measure(rows + row * table.d, pick);
 }
 
-// Three uses, told apart by which pointers are null:
-//   neither `screened` nor `doubts`   all four steps, on every row
-//   both                              tensor.cu or shortlist.cu has left picks in `labels` and the
-//                                     runner-up bounds in `screened`; unproven rows go to `doubts`
-//   `doubts` alone                    all four steps, on the rows listed there
-// `weights`, `distances` and `mahalanobis` may be null.
+// Takes the rows listed in `doubts`, or every row if that is null.
 extern "C" __global__ void __launch_bounds__(TILE, 4)
-    assign(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
-           const float4* __restrict__ terms, const float* __restrict__ constants,
-           const double* weights, const float* screened, long long* doubts, long long moments,
-           int* labels, double* distances, double* mahalanobis, double* packed_totals) {
+    scan(const Row* __restrict__ rows, long long n_rows, const double* __restrict__ packed,
+         const float4* __restrict__ terms, const float* __restrict__ constants,
+         const long long* doubts, const double* weights, int* labels, double* distances,
+         double* mahalanobis, double* packed_totals) {
   __shared__ Tile tile;
-  __shared__ Chains chains;
   const Table table(packed);
   const Totals totals(packed_totals, table);
-  const bool from_list = doubts && !screened;
-  const long long count = from_list ? (long long)*totals.listed : n_rows;
-  double cost = 0, peak_cost = 0, n_invalid = 0;
-
+  const long long count = doubts ? (long long)*totals.listed : n_rows;
+  Ledger ledger = {weights, labels, distances, mahalanobis};
   for (long long first = first_of_block(); first < count; first += grid_threads()) {
     const long long at = first + threadIdx.x;
-    const long long row = at >= count ? NO_ROW : from_list ? doubts[at] : at;
+    const long long row = at >= count ? NO_ROW : doubts ? doubts[at] : at;
     tile.row[threadIdx.x] = row;
-    Ranking ranking;
-    if (!screened)
-      ranking = scan(tile, rows, table, terms, constants);
-    else if (row != NO_ROW)
-      ranking.pick = labels[row], ranking.runner_up = screened[row];
-
+    const Ranking ranking = rank(tile, rows, table, terms, constants);
     int pick = max(ranking.pick, 0);
-    Measure sums = measure_picks(tile, pick, rows, table);
-    const bool proven = ranking.pick != NO_PICK &&
-                        table.score(sums, pick) * table.unit * table.unit < ranking.runner_up;
-    const bool in_doubt = row != NO_ROW && !proven && sums.distance == sums.distance;
-    if (!screened) recheck(in_doubt, pick, sums, tile, rows, table);
-
-    int bin = NO_BIN;
-    double weight = 0;
-    if (screened && in_doubt) {
-      doubts[atomicAdd(totals.listed, 1ULL)] = row;
-    } else if (row != NO_ROW) {
-      const int label = labels[row] = table.label(sums, pick);
-      if (label == INVALID) {
-        sums.distance = sums.mahalanobis = not_a_number();
-        n_invalid += 1;
-      } else {
-        bin = table.bin(label);
-        weight = weights ? weights[row] : 1.0;
-        cost += weight * sums.distance;
-        peak_cost = fmax(peak_cost, weight * sums.distance);
-      }
-      if (distances) distances[row] = sums.distance;
-      if (mahalanobis) mahalanobis[row] = sums.mahalanobis;
-    }
-    accumulate(chains, row, bin, weight, moments, rows, table, totals);
+    Measure sums = measure_picks(row, pick, rows, table);
+    recheck(row != NO_ROW && in_doubt(ranking, sums, table), row, pick, sums, rows, table);
+    if (row != NO_ROW) ledger.record(row, pick, sums, table);
   }
-
-  add_warp_sum(totals.cost, cost);
-  add_warp_sum(totals.n_invalid, n_invalid);
-  peak_cost = team_max(peak_cost, WARP);
-  if (threadIdx.x % WARP == 0) totals.raise_peak(peak_cost);
+  ledger.close(totals);
 }
