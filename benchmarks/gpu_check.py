@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from copy import deepcopy
 from datetime import UTC, datetime
+from operator import setitem
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +25,12 @@ if __name__ == "__main__":
     sys.path[:0] = IMPORT_PATHS
 
 from benchmarks.mixtures import mixture  # noqa: E402
+from bfr_gpu import BFR, threads  # noqa: E402
 from bfr_gpu.backends import BackendError, get_backend  # noqa: E402
-from bfr_gpu.backends.protocol import Lottery, Table  # noqa: E402
-from bfr_gpu.sources import open_source  # noqa: E402
 
 SHAPES = [(64_000_000, 32, 64), (16_000_000, 128, 256), (16_000_000, 128, 4096)]
-LOAD_BYTES = 256 << 20
+MEMORY_LIMITS = ["1GiB", "16GiB"]
+COPY_BYTES = 256 << 20
 DISTINCT_ROWS = 500_000  # repeated to fill a shape, since drawing all its rows takes minutes
 REPEATS = 3
 
@@ -102,76 +104,69 @@ def timings(device, action, *arguments):
 
 
 def measure_copy(device):
-    host = device.pinned(LOAD_BYTES, np.uint8)
-    seconds = timings(device, device.cupy.empty(LOAD_BYTES, np.uint8).set, host)
-    return {"bytes": LOAD_BYTES, "seconds": seconds, "gb_per_s": LOAD_BYTES / min(seconds) / 1e9}
-
-
-def batches(backend, data):
-    source = open_source(data)
-    loads = source.loads(LOAD_BYTES // (4 * source.n_features))
-    return backend.stream(load.rows for load in loads)
-
-
-def fitting_pass(backend, data, table, n):
-    """What a fit does with each load after seeding, drawing 256 rows a cluster in all."""
-    prepared, k, seen = backend.prepare(table), len(table.centres), 0
-    for rows in batches(backend, data):
-        found = backend.assign(rows, prepared, moments=True, distances=True)
-        backend.draw(rows, prepared, None, found, Lottery(0.0, np.full(k, 256 * k / n), 0, seen))
-        seen += int(found.weight.sum())
-    assert seen == n, f"the pass counted {seen} of {n} rows"
-
-
-def labelling_pass(backend, data, table, n):
-    prepared = backend.prepare(table)
-    seen = sum(len(backend.assign(rows, prepared).labels) for rows in batches(backend, data))
-    assert seen == n, f"the pass labelled {seen} of {n} rows"
+    host = device.pinned(COPY_BYTES, np.uint8)
+    seconds = timings(device, device.cupy.empty(COPY_BYTES, np.uint8).set, host)
+    return {"bytes": COPY_BYTES, "seconds": seconds, "gb_per_s": COPY_BYTES / min(seconds) / 1e9}
 
 
 def inputs(backend, distinct, n, folder):
     """Yield each kind of input with a function that makes it, so that one exists at a time."""
     d = distinct.shape[1]
 
-    def filled(target, part=distinct):
+    def filled(target, part=distinct, copy=threads.copy):
         for start in range(0, n, len(part)):
-            target[start : start + len(part)] = part[: n - start]
+            copy(target[start : start + len(part)], part[: n - start])
         return target
 
     def saved():
         filled(np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (n, d)))
         return folder / "rows.npy"
 
+    def on_device():
+        there = backend.allocate((n, d), np.float32)
+        return filled(there, backend.upload(distinct), lambda out, part: setitem(out, ..., part))
+
     yield "pinned", lambda: filled(backend.device.pinned(n * d, np.float32).reshape(n, d))
     yield "pageable", lambda: filled(np.empty((n, d), np.float32))
     yield "npy", saved
-    yield "device", lambda: filled(backend.allocate((n, d), np.float32), backend.upload(distinct))
+    yield "device", on_device
+
+
+def measure_passes(device, seeded, data, limit):
+    """Yield each pass's name, its seconds, and the most device memory that it took."""
+    pool = device.cupy.get_default_memory_pool()
+    passes = {
+        "fit": lambda model: model.partial_fit(data),
+        "label": lambda model: model.predict(data),
+    }
+    for name, one_pass in passes.items():
+        models = [deepcopy(seeded).set_params(memory_limit=limit) for _ in range(REPEATS)]
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+        seconds = timings(device, lambda run=one_pass, unused=models: run(unused.pop()))
+        yield name, seconds, pool.total_bytes() - before
 
 
 def measure_shape(backend, n, d, k, copy_rate):
-    """Yield a record for each kind of input and of pass."""
-    sample = mixture(min(n, DISTINCT_ROWS), d, k, gap=16)
-    common = {"centres": sample.centres, "precision": sample.sigmas**-2}
-    bias = 2 * np.log(sample.sigmas).sum(axis=1)
-    passes = {
-        "fit": (fitting_pass, Table(**common, cutoff=d + 2.33 * (2 * d) ** 0.5)),
-        "label by likelihood": (
-            labelling_pass,
-            Table(**common, by_precision=True, bias=bias - bias.min()),
-        ),
-    }
-    for one_pass, table in passes.values():  # compiles and vets the kernels
-        one_pass(backend, sample.rows, table, len(sample.rows))
+    """Yield a record for each kind of input, memory limit and pass."""
+    rows = mixture(min(n, DISTINCT_ROWS), d, k, gap=16).rows
+    options = {"assignment": "euclidean", "compute_labels": False, "random_state": 0}
+    seeded = BFR(k, backend="cupy", memory_limit=MEMORY_LIMITS[0], **options).fit(rows)
     with tempfile.TemporaryDirectory() as folder:
-        for kind, make in inputs(backend, sample.rows, n, Path(folder)):
+        for kind, make in inputs(backend, rows, n, Path(folder)):
             record = {"rows": n, "columns": d, "clusters": k, "input": kind}
             try:
                 data = make()
-                for name, (one_pass, table) in passes.items():
-                    seconds = timings(backend.device, one_pass, backend, data, table, n)
-                    rate = 4 * n * d / min(seconds) / 1e9
-                    figures = {"seconds": seconds, "gb_per_s": rate, "of_copy": rate / copy_rate}
-                    yield {**record, "pass": name, **figures}
+                for limit in MEMORY_LIMITS:
+                    for name, seconds, held in measure_passes(backend.device, seeded, data, limit):
+                        rate = 4 * n * d / min(seconds) / 1e9
+                        figures = {
+                            "seconds": seconds,
+                            "gb_per_s": rate,
+                            "of_copy": rate / copy_rate,
+                        }
+                        memory = {"memory_limit": limit, "device_mib": held >> 20}
+                        yield {**record, "pass": name, **memory, **figures}
             except (MemoryError, OSError) as error:
                 yield {**record, "skipped": str(error)}
             data = None
@@ -183,8 +178,8 @@ def measure(backend, fraction, report):
     for n, d, k in SHAPES:
         for record in measure_shape(backend, max(1, int(n * fraction)), d, k, copy["gb_per_s"]):
             report["passes"].append(record)
-            figures = "{pass}: {gb_per_s:.1f} GB/s, {of_copy:.0%} of the copy rate"
-            result = record.get("skipped") or figures.format(**record)
+            figures = "{pass} in {memory_limit}: {gb_per_s:.1f} GB/s, {of_copy:.0%} of the copy "
+            result = record.get("skipped") or (figures + "rate, {device_mib} MiB").format(**record)
             print("{rows} x {columns}, k={clusters}, {input},".format(**record), result, flush=True)
 
 

@@ -23,7 +23,7 @@ from bfr_gpu.backends.protocol import Array
 from bfr_gpu.checks import check_enough_rows, doubts, refuse_read_once
 from bfr_gpu.fitted import Fitted
 from bfr_gpu.labelling import Labeller, Memos, Tables, Totals
-from bfr_gpu.reading import Reader, check_weights
+from bfr_gpu.reading import KeepingReader, Reader, check_weights
 from bfr_gpu.sources import Source, open_source
 
 Path = str | os.PathLike[str]
@@ -66,12 +66,13 @@ class Driver(FittedAttributes):
 
             check_label_output(labels, source.paths, source.keep)
         held = self._begin(source)
-        reader = self._reader(source, held, sample_weight)
         keeps_labels, memos = self.compute_labels and source.in_memory, None
+        twice = checkpoint is None and labels is None and (keeps_labels or return_labels)
+        reader = self._reader(
+            source, held, sample_weight, twice=twice, resumable=checkpoint is not None
+        )
         if checkpoint is None:
-            memos = (
-                _memos_for(reader) if labels is None and (keeps_labels or return_labels) else None
-            )
+            memos = _memos_for(reader) if twice else None
             held.state = _read(
                 reader, self._stream(held), held.state, lambda state: None, memos=memos
             )
@@ -202,15 +203,30 @@ class Driver(FittedAttributes):
         return source
 
     def _reader(
-        self, source: Source, held: Fitted, sample_weight: Any, width: int | None = None
+        self,
+        source: Source,
+        held: Fitted,
+        sample_weight: Any,
+        width: int | None = None,
+        *,
+        twice: bool = False,
+        resumable: bool = False,
     ) -> Reader:
         """A pass that only applies the model gives `width`: 0, or its many results per row."""
         given = held.fixed | {"sample_size": held.sample_size if width is None else 0}
         needs, limit = self._needs(given, source.n_features)._replace(width=width or 0), self._limit
+        # A checkpoint fixes the load size, so there it must not depend on the rows' layout.
+        if source.in_place and needs.backend.name == "cupy" and not (needs.spherical or resumable):
+            needs = needs._replace(in_place=True)
         needs.check(limit, source)
         weights = check_weights(sample_weight, source.n_rows)
         options = (needs.spherical, self.nonfinite == "skip", bool(self.verbose))
-        return Reader(source, needs.backend, needs.load_rows(limit), *options, weights)
+        reader = Reader(source, needs.backend, needs.load_rows(limit), *options, weights)
+        if twice and not source.on_device and (spare := needs.backend.spare_bytes()):
+            return KeepingReader(
+                **vars(reader), room=min(spare, limit - needs.total(limit, source))
+            )
+        return reader
 
     def _tables(self, rule: str | None = None) -> Tables:
         held, model = self._held, self._result[1]

@@ -182,8 +182,10 @@ class Labeller:
                 part = compute(batch, out)
                 if result is None:
                     parts.append(part if in_place else backend.download(part))
+                elif not in_place:
+                    backend.download(part, result[span])
                 elif part is not out:
-                    result[span] = part if in_place else backend.download(part)
+                    result[span] = part
         if result is not None or len(parts) == 1:
             return parts[0] if result is None else result
         result, start = allocate((sum(map(len, parts)), *tail), dtype), 0

@@ -15,6 +15,7 @@ _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _LEAST_ROWS_PER_CLUSTER = 8
 _LEAST_LOAD = 64
+_RESULT_BYTES = 48  # for each row of a load
 
 
 def parse_bytes(size: Any) -> int:
@@ -54,6 +55,7 @@ class Needs(NamedTuple):
     backend: Backend
     spherical: bool
     width: int = 0  # results per row, when there are many
+    in_place: bool = False  # the rows are on the device, and a load takes no memory of its own
 
     def sample_rows(self, limit: int) -> int:
         """The model and the sample take at most half of the limit, unless they need more."""
@@ -72,6 +74,8 @@ class Needs(NamedTuple):
         factor = 2 if self.k * self.d >= 1 << 16 or self.backend.name == "cupy" else 1
         share = factor * min(limit // 16, self.backend.load_bytes)
         fitting = max(share // (8 * (self.d + self.width) + 16), _LEAST_LOAD)
+        if self.in_place and not self.width:
+            fitting = max(fitting, min(8 * fitting, limit // 8 // _RESULT_BYTES))
         if self.batch_size is None:
             return fitting
         return min(self.batch_size, fitting) if self.width else int(self.batch_size)
@@ -80,10 +84,12 @@ class Needs(NamedTuple):
         """The larger of what the host and the device hold."""
         size = self.load_rows(limit)
         rows = size if source.n_rows is None else min(size, source.n_rows)
-        load, results = 8 * rows * self.d, rows * (48 + 32 * self.width)
+        load, results = 8 * rows * self.d, rows * (_RESULT_BYTES + 32 * self.width)
         held = _model_bytes(self.k, self.d) + _sample_bytes(self.sample_rows(limit), self.d)
         host, device = source.reader_bytes(size) + self.spherical * load, 0
-        if self.backend.name == "cupy":
+        if self.in_place:
+            device = load // 4  # the tensor cores' scratch
+        elif self.backend.name == "cupy":
             # Two pinned buffers; two slots and the tensor cores' scratch.
             host, device = host + 2 * min(load, 64 << 20), load * (5 + 2 * self.spherical) // 2
         return held + results + max(host, device)

@@ -157,4 +157,5 @@ def settings_for(given: dict[str, Any], backend: Backend, d: int, sample_size: i
         leftovers=given["leftovers"],
         standardize=bool(given["standardize"]),
         use_cuml=_uses_cuml(given["kmeans_backend"], backend),
+        speed=backend.speed,
     )

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ class Reader:
     ) -> Generator[Batch, None, None]:
         """Close the iterator when leaving it early, so that files and threads are released."""
         tables: deque[Any] = deque()  # the back end may read ahead
+        empty = self.backend.load_buffer
 
         def arrays() -> Iterator[Any]:
             for load in loads:
@@ -71,7 +72,7 @@ class Reader:
 
         with (
             progress(self.verbose, action, self.source.n_rows) as report,
-            closing(self.source.loads(self.batch_size, start, kept=kept)) as loads,
+            closing(self.source.loads(self.batch_size, start, kept=kept, empty=empty)) as loads,
             closing(self.backend.stream(arrays())) as uploaded,
         ):
             for rows in uploaded:
@@ -99,3 +100,26 @@ class Reader:
             f"Input contains {what} at {self.source.locate(row, column)}. Fill or drop such rows, "
             'or pass nonfinite="skip" to leave them out and label them -1.'
         )
+
+
+@dataclass(frozen=True)
+class KeepingReader(Reader):
+    """Leaves the first loads of one whole pass with the back end, and starts the next from them."""
+
+    room: int = 0  # in bytes
+    _held: deque[Batch] = field(default_factory=deque)
+
+    def batches(
+        self, action: str, start: int = 0, *, kept: bool = False
+    ) -> Generator[Batch, None, None]:
+        room = 0 if self._held else self.room
+        while self._held:
+            start += len(self._held[0].rows)
+            yield self._held.popleft()
+        with closing(super().batches(action, start, kept=kept)) as batches:
+            for batch in batches:
+                if (room := room - batch.rows.nbytes) > 0:
+                    rows = self.backend.allocate(batch.rows.shape, batch.rows.dtype)
+                    rows[...] = batch.rows
+                    self._held.append(batch._replace(rows=rows))
+                yield batch

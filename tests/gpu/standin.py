@@ -18,7 +18,7 @@ from tests.gpu import emulator
 __version__ = "stand-in"
 
 counts = Counter()  # of launches, synchronisations, and bytes copied or pinned
-memory = SimpleNamespace(used=0, peak=0, limit=math.inf, pinned_limit=math.inf)
+memory = SimpleNamespace(used=0, peak=0, card=1 << 34, limit=math.inf, pinned_limit=math.inf)
 loop_calls = {}  # each distinct use of an elementwise or reduction kernel, for NVRTC to compile
 raw_sources = set()
 _pinned = {}  # address: size
@@ -375,6 +375,20 @@ def driverGetVersion():
     return 0
 
 
+def memGetInfo():
+    return memory.card - memory.used, memory.card
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(
+        free_all_blocks=lambda: None,
+        free_bytes=lambda: 0,
+        total_bytes=lambda: memory.used,
+        used_bytes=lambda: memory.used,
+        get_limit=lambda: 0 if memory.limit == math.inf else memory.limit,
+    )
+
+
 def get_allocator():
     return getattr(memory, "allocator", None)
 
@@ -397,6 +411,7 @@ cuda = SimpleNamespace(
         driverGetVersion=driverGetVersion,
         getDeviceCount=getDeviceCount,
         getDeviceProperties=getDeviceProperties,
+        memGetInfo=memGetInfo,
     ),
     set_allocator=set_allocator,
 )

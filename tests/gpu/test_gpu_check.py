@@ -13,7 +13,8 @@ from benchmarks import gpu_check
 def test_a_whole_run_writes_its_report(gpu, monkeypatch, tmp_path, code, outcome):
     monkeypatch.setattr(gpu_check, "SHAPES", [(1000, 4, 3)])
     monkeypatch.setattr(gpu_check, "DISTINCT_ROWS", 300)
-    monkeypatch.setattr(gpu_check, "LOAD_BYTES", 4096)
+    monkeypatch.setattr(gpu_check, "COPY_BYTES", 4096)
+    monkeypatch.setattr(gpu_check, "MEMORY_LIMITS", ["1GiB"])
     monkeypatch.setattr(gpu_check, "TESTS", {"trial": ([sys.executable, "-c", code], 60)})
     monkeypatch.setattr(shutil, "which", lambda name: None)
     path = tmp_path / "new" / "report.json"

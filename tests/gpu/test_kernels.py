@@ -119,7 +119,9 @@ def test_the_screens_bound_holds_when_every_rounding_goes_one_way(tensor_cores, 
 @pytest.mark.parametrize("rule", ["metric", "likelihood"])
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-12), (0, 1e18)])
 def test_clear_rows_need_no_float64_scan(gpu, monkeypatch, rule, offset, scale):
-    backend = backend_with_edit(monkeypatch, "if (threadIdx.x % WARP == owner) pick = exact;", "pick = 0;")
+    backend = backend_with_edit(
+        monkeypatch, "if (threadIdx.x % WARP == owner) pick = exact;", "pick = 0;"
+    )
     monkeypatch.setattr(backend.vetting, "passes", lambda variant: True)
     rows, centres = blobs(300, 40, 20, "f8", offset, scale)
     check_assign(backend, rows, make_table(rule, centres, scale))

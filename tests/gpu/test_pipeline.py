@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from bfr_gpu.backends.cupy import CupyBackend, fast, pipeline
+from bfr_gpu.backends.cupy import CupyBackend, fast, pipeline, staging
 from bfr_gpu.backends.protocol import Lottery, Table
 from tests.backends.test_protocol import REFERENCE, blobs, check_assign, make_table
 from tests.gpu import standin
@@ -49,9 +49,7 @@ def our_threads():
 
 @pytest.mark.parametrize("kind", ["pageable", "pinned", "device"])
 def test_a_reused_buffer_arrives_intact_in_many_chunks(gpu, monkeypatch, kind):
-    monkeypatch.setattr(pipeline, "CHUNK_BYTES", 1024)
-    monkeypatch.setattr(pipeline, "_LEAST_PIECE_BYTES", 100)
-    monkeypatch.setattr(pipeline, "_STAGING_THREADS", 3)
+    monkeypatch.setattr(staging, "CHUNK_BYTES", 1024)
     rows = blobs(2050, 7, 3)[0]
     place = {"pageable": np.array, "pinned": lambda a: pinned_copy(gpu, a), "device": gpu.upload}
     buffer = place[kind](rows[:200])

@@ -10,6 +10,7 @@ import pytest
 from tests.gpu import standin
 
 PUBLIC = "empty zeros asarray from_dlpack ndarray RawKernel ElementwiseKernel ReductionKernel cuda"
+PUBLIC += " get_default_memory_pool"
 # Made by CuPy alone, or called with keywords that CuPy takes as **kwargs.
 UNCHECKED = {"ndarray", "OutOfMemoryError", "CUDARuntimeError", "__call__"}
 

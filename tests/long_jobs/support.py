@@ -94,7 +94,7 @@ class Watched(ArraySource):
         super().__init__(array)
         self.before_load, self.read = before_load, []
 
-    def loads(self, batch_size, start=0, *, kept=False):
+    def loads(self, batch_size, start=0, **options):
         for i, load in enumerate(super().loads(batch_size, start)):
             self.before_load(start + i * batch_size)
             self.read.append(start + i * batch_size)

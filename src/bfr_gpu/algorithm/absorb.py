@@ -15,6 +15,7 @@ from bfr_gpu.algorithm.summary import Summary
 from bfr_gpu.backends.protocol import INVALID, Array, Backend, Draw, Lottery, Memo, Table, picks
 
 LARGEST_VALUE = 1e150  # squares of larger ones leave float64's range
+_SKIPPED = 1 << 20  # values of unusable rows that are copied at once
 
 # Called with the row number and the values of a row that cannot be used; it may raise.
 OnInvalid = Callable[[int, np.ndarray], None]
@@ -57,8 +58,8 @@ def absorb(backend: Backend, settings: Settings, state: State, step: Step, rule:
     bad = np.empty(0, np.int64)
     if found.n_invalid:
         bad = np.flatnonzero(backend.download(found.labels) == INVALID)
-        span = backend.download(step.rows[int(bad[0]) : int(bad[-1]) + 1])
-        state = skip(state, step, bad, span[bad - bad[0]])
+        for some in np.array_split(bad, min(len(bad), len(bad) * state.n_features // _SKIPPED + 1)):
+            state = skip(state, step, some, backend.download(step.rows[backend.upload(some)]))
 
     cost, odds = 0.0, (0.0, np.zeros(len(centres)))
     if size:

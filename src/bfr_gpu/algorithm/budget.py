@@ -21,9 +21,9 @@ _RESTARTS = 3
 Plan = Callable[[State, Settings, int], Effort]
 
 
-def _pass_time(state: State, k: int) -> float:
+def _pass_time(state: State, settings: Settings, k: int) -> float:
     d = state.n_features
-    return state.rows_read * (2 + d / 4 + k * d / 800)
+    return state.rows_read * (2 + d / 4 + k * d / 800) / settings.speed
 
 
 def _attempt_time(state: State, k: int, n_points: int) -> float:
@@ -42,13 +42,14 @@ def may_look(state: State, settings: Settings) -> bool:
     """Whether to look for better clusters though nothing has changed: only if that is cheap."""
     k, rows = settings.n_clusters, state.rows_absorbed
     overdue = rows >= 8 * state.regroup_rows
-    return overdue and 10 * _attempt_time(state, k, settings.sample_size) < _pass_time(state, k)
+    attempt = _attempt_time(state, k, settings.sample_size)
+    return overdue and 10 * attempt < _pass_time(state, settings, k)
 
 
 def final_effort(state: State, settings: Settings, k: int) -> Effort:
     """Attempts take about as long as the pass did, or a tenth of a second if that is longer."""
     rows, held = state.rows_read, max(state.sample_size + state.pending_size, 1)
-    attempts = max(_pass_time(state, k), _LEAST_TIME) / _attempt_time(state, k, held)
+    attempts = max(_pass_time(state, settings, k), _LEAST_TIME) / _attempt_time(state, k, held)
     limit = settings.n_clusters * (1.85 * rows if rows >= _LONG_STREAM else rows + 8 * _LONG_STREAM)
     # What must follow the search, whatever it has spent, takes a few scans of the sample.
     reserve = (26 if settings.spares_strays else 6) * held * min(k, 32) + 2 * held * k

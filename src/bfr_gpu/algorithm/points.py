@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.algorithm.rules import on_sphere
 from bfr_gpu.algorithm.settings import Context
 from bfr_gpu.algorithm.summary import Summary
@@ -38,7 +39,8 @@ class Points:
         if len(self) <= 1.5 * size:
             return self
         which = np.sort(self.context.rng.choice(len(self), size, replace=False))
-        return Points(self.context, self.rows[which], self.weights[which] * (len(self) / size))
+        weights = self.weights[which] * (len(self) / size)
+        return Points(self.context, threads.take(self.rows, which), weights)
 
     def assign(
         self, table: Table, shortlist: Shortlist | None = None, *, moments: bool = False

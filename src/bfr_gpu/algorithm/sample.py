@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.algorithm.summary import Summary, by_label
 from bfr_gpu.backends.protocol import Array, Assignment, Backend
 
@@ -34,7 +35,7 @@ class Sample(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Sample"]) -> "Sample":
         parts = [part for part in parts if part.size] or parts[:1]
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return parts[0] if len(parts) == 1 else cls(*map(threads.join, zip(*parts, strict=True)))
 
     @property
     def size(self) -> int:
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
             if which.all():
                 return self
             which = np.flatnonzero(which)
-        return Sample(*(field.take(which, axis=0) for field in self))
+        return Sample(*(threads.take(field, which) for field in self))
 
 
 def clipped_cost(

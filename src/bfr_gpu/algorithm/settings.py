@@ -26,6 +26,7 @@ class Settings:
     leftovers: str
     standardize: bool
     use_cuml: bool
+    speed: float  # the back end's
 
     @property
     def spherical(self) -> bool:

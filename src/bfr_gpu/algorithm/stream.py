@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.algorithm import budget
 from bfr_gpu.algorithm.absorb import OnInvalid, Rule, Step, absorb, skip, unusable
 from bfr_gpu.algorithm.leftovers import claim
@@ -91,7 +92,7 @@ class Stream:
             bad = np.flatnonzero(cells.any(axis=1))
             state, usable[bad] = skip(state, step, bad, rows[bad]), False
         at = np.flatnonzero(usable)
-        held = Sample.of_rows(rows.take(at, axis=0), weights[at], at + step.numbers[0])
+        held = Sample.of_rows(threads.take(rows, at), weights[at], at + step.numbers[0])
         return replace(state, pending=(*state.pending, held)) if len(at) else state
 
     def _seed(self, state: State, held: Sample, step: Step) -> State:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bfr_gpu.backends.protocol import Moments
+from bfr_gpu.threads import by_rows
 
 _SMALL = 4096
 
@@ -29,6 +30,45 @@ def by_label(labels: np.ndarray) -> np.ndarray:
 def per_weight(totals: np.ndarray, n: np.ndarray) -> np.ndarray:
     """Each row of `totals` over its weight; zero for an empty group, whose totals are zero."""
     return totals / np.where(n > 0, n, 1)[:, None]
+
+
+_MeanAndSquares = tuple[np.ndarray, np.ndarray]
+
+
+def _of_moments(
+    weight: np.ndarray, first: np.ndarray, second: np.ndarray, centres: np.ndarray
+) -> _MeanAndSquares:
+    shift = per_weight(first, weight)
+    squares = second - shift * first
+    squares *= squares > 1e-13 * second  # less is rounding, in a constant column
+    return centres + shift, squares
+
+
+def _merged(*fields: np.ndarray) -> _MeanAndSquares:
+    n, mean, squares, other_n, other_mean, other_squares = fields
+    share = per_weight(other_n[:, None], n + other_n)
+    apart = other_mean - mean
+    moved = share * apart
+    # Stepping from the heavier side keeps its mean exact when the other is empty.
+    mean = np.where(share > 0.5, other_mean - (apart - moved), mean + moved)
+    return mean, squares + other_squares + n[:, None] * moved * apart
+
+
+def _plus_moments(*fields: np.ndarray) -> _MeanAndSquares:
+    n, mean, old_squares, weight, given_first, given_second, centres = fields
+    offset = centres - mean
+    first = weight[:, None] * offset
+    first += given_first
+    squares = first + given_first
+    squares *= offset
+    squares += given_second
+    shift = np.multiply(first, per_weight(np.ones((len(n), 1)), n + weight), out=offset)
+    first *= shift
+    squares -= first
+    np.maximum(squares, 0, out=squares)
+    squares += old_squares
+    shift += mean
+    return shift, squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +111,7 @@ class Summary:
 
     @classmethod
     def from_moments(cls, moments: Moments, centres: np.ndarray) -> "Summary":
-        shift = per_weight(moments.first, moments.weight)
-        squares = moments.second - shift * moments.first
-        squares *= squares > 1e-13 * moments.second  # less is rounding, in a constant column
-        return cls(moments.weight.copy(), centres + shift, squares)
+        return cls(moments.weight.copy(), *by_rows(_of_moments, *moments, centres))
 
     @classmethod
     def stack(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -107,32 +144,15 @@ class Summary:
                 f"Summaries of {self.mean.shape} and {other.mean.shape} groups by columns cannot "
                 "be added; both numbers must match."
             )
-        n = self.n + other.n
-        share = per_weight(other.n[:, None], n)
-        apart = other.mean - self.mean
-        moved = share * apart
-        # Stepping from the heavier side keeps its mean exact when the other is empty.
-        mean = np.where(share > 0.5, other.mean - (apart - moved), self.mean + moved)
-        return Summary(n, mean, self.squares + other.squares + self.n[:, None] * moved * apart)
+        fields = self.n, self.mean, self.squares, other.n, other.mean, other.squares
+        return Summary(self.n + other.n, *by_rows(_merged, *fields))
 
     def plus_moments(self, moments: Moments, centres: np.ndarray) -> "Summary":
         """`self + from_moments(...)` in half the time, for groups that lie near `centres`."""
         if not moments.weight.any():
             return self
-        n, weight = self.n + moments.weight, moments.weight[:, None]
-        offset = centres - self.mean
-        first = weight * offset
-        first += moments.first
-        squares = first + moments.first
-        squares *= offset
-        squares += moments.second
-        shift = np.multiply(first, per_weight(np.ones((len(n), 1)), n), out=offset)
-        first *= shift
-        squares -= first
-        np.maximum(squares, 0, out=squares)
-        squares += self.squares
-        shift += self.mean
-        return Summary(n, shift, squares)
+        fields = self.n, self.mean, self.squares, *moments, centres
+        return Summary(self.n + moments.weight, *by_rows(_plus_moments, *fields))
 
     def grouped(self, labels: np.ndarray, n_groups: int) -> "Summary":
         """Merge the groups that share a label."""

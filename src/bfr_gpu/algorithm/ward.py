@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.algorithm.settings import Context
 from bfr_gpu.algorithm.summary import Summary, add_by_label
 
@@ -28,8 +29,9 @@ def ward_labels(context: Context, groups: Summary, k: int) -> tuple[np.ndarray, 
         merged, stays = renumber(targets)
         movers = np.flatnonzero(~stays)
         pull = n[movers, None] * (mean[movers] - mean[targets[movers]])
-        n = np.bincount(merged, n)
-        mean = mean[stays] + add_by_label(pull, merged[movers], len(n)) / n[:, None]
+        n, mean = np.bincount(merged, n), threads.take(mean, np.flatnonzero(stays))
+        grown, homes = np.unique(merged[movers], return_inverse=True)
+        mean[grown] += add_by_label(pull, homes, len(grown)) / n[grown, None]
         labels, floors = merged[labels], floors[stays]
     return labels, mean
 

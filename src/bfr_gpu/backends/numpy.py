@@ -82,6 +82,7 @@ class NumpyBackend:
 
     name = "numpy"
     load_bytes = 64 << 20
+    speed = 1.0
 
     def upload(self, array: Any) -> np.ndarray:
         if not isinstance(array, np.ndarray):
@@ -91,8 +92,16 @@ class NumpyBackend:
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.empty(shape, dtype)
 
-    def download(self, array: np.ndarray) -> np.ndarray:
-        return array
+    def download(self, array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        if out is None:
+            return array
+        out[...] = array
+        return out
+
+    load_buffer = allocate
+
+    def spare_bytes(self) -> int:
+        return 0
 
     def stream(self, loads: Iterable[Any]) -> Generator[np.ndarray, None, None]:
         for load in loads:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-# An array in the back end's own memory. The algorithm only slices it and takes its length.
+# An array in the back end's own memory. The algorithm only indexes it and takes its length.
 Array: TypeAlias = Any
 
 INVALID = -1
@@ -116,6 +116,7 @@ class Backend(Protocol):
 
     name: str
     load_bytes: int  # the size of load, counted in float64, beyond which nothing is gained
+    speed: float  # of a long pass, roughly, beside that of two CPU cores
 
     def upload(self, array: Any) -> Array:
         """Bring a host array, or a device array of any library, into the back end's memory."""
@@ -123,8 +124,14 @@ class Backend(Protocol):
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An uninitialised array in the back end's memory."""
 
-    def download(self, array: Array) -> np.ndarray:
-        """The array on the host."""
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+        """The array on the host, in `out` if given, which is contiguous and of the same kind."""
+
+    def load_buffer(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Uninitialised host memory from which `stream` takes loads fastest."""
+
+    def spare_bytes(self) -> int:
+        """How much of its memory may hold loads, to save their second upload."""
 
     def stream(self, loads: Iterable[Any]) -> Generator[Array, None, None]:
         """Upload each load in turn. A result is valid until the next one is requested.

@@ -9,6 +9,7 @@ from bfr_gpu.algorithm.absorb import LARGEST_VALUE, unusable
 from bfr_gpu.insights.overview import Gaps
 from bfr_gpu.insights.profile import column_names
 from bfr_gpu.sources import Load, Source
+from bfr_gpu.sources.base import Empty
 
 _CELLS_AT_ONCE = 1 << 17  # few enough to stay in the cache for a second look
 
@@ -39,9 +40,9 @@ class CheckedSource(Source):
         self.gaps = Gaps(names, 0, 0, np.zeros(len(names), np.int64))
 
     def loads(
-        self, batch_size: int, start: int = 0, *, kept: bool = False
+        self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty
     ) -> Generator[Load, None, None]:
-        loads = self.unchecked.loads(batch_size, start, kept=kept)
+        loads = self.unchecked.loads(batch_size, start, kept=kept, empty=empty)
         return loads if self._counted or start else self._counting(loads)
 
     def _counting(self, loads: Generator[Load, None, None]) -> Generator[Load, None, None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bfr_gpu.sources.base import Load, Source
+from bfr_gpu.sources.base import Empty, Load, Source
 from bfr_gpu.sources.batching import Loads, load_dtype
 from bfr_gpu.sources.copying import copy_matrix
 from bfr_gpu.sources.matrices import hash_rows, is_loadable, release_pages, shared_mapping
@@ -28,12 +28,14 @@ class ArraySource(NamelessSource):
         self._array = array
         self.n_rows, self.n_features = array.shape
 
-    def loads(self, batch_size: int, start: int = 0, *, kept: bool = False) -> Loads:
+    def loads(
+        self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty
+    ) -> Loads:
         array = self._array
         buffer = None
         if not is_loadable(array):
             shape = (min(batch_size, len(array)), self.n_features)
-            buffer = np.empty(shape, load_dtype(array.dtype))
+            buffer = empty(shape, load_dtype(array.dtype))
         for low in range(start, len(array), batch_size):
             rows = array[low : low + batch_size]
             if buffer is not None:

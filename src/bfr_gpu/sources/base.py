@@ -1,11 +1,15 @@
 """What every input looks like to the estimator: ordered loads of numeric rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Empty = Callable[[tuple[int, ...], Any], np.ndarray]
 
 
 class Load(NamedTuple):
@@ -28,14 +32,16 @@ class Source(ABC):
     rereadable: bool = True
     in_memory: bool = False
     on_device: bool = False
+    in_place: bool = False  # on the device, and laid out so that kernels need no copy of a load
 
     @abstractmethod
     def loads(
-        self, batch_size: int, start: int = 0, *, kept: bool = False
+        self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty
     ) -> Generator[Load, None, None]:
         """The rows from `start` on, exactly `batch_size` at a time until the last load.
 
-        The columns named by `keep` are read only when `kept` is true.
+        The columns named by `keep` are read only when `kept` is true. `empty` makes the buffers
+        that loads are put together in.
         """
 
     @abstractmethod

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from bfr_gpu.sources.base import Load
+from bfr_gpu.sources.base import Empty, Load
 
 
 class Block(NamedTuple):
@@ -45,7 +45,8 @@ def load_dtype(stored: np.dtype) -> np.dtype:
 class _Buffer:
     """One load in the making. Fresh pages are slow, so it is reused, and its type only widens."""
 
-    def __init__(self, capacity: int, n_features: int) -> None:
+    def __init__(self, capacity: int, n_features: int, empty: Empty) -> None:
+        self._empty = empty
         self._rows = np.empty((0, n_features))
         self._shape = (capacity, n_features)
         self._kept: list[pa.Table] = []
@@ -55,7 +56,7 @@ class _Buffer:
         dtype = np.promote_types(self._rows.dtype, block.dtype) if self._rows.size else block.dtype
         if self._rows.shape != self._shape or self._rows.dtype != dtype:
             earlier = self._rows[: self.n_rows]
-            self._rows = np.empty(self._shape, dtype)
+            self._rows = self._empty(self._shape, dtype)
             self._rows[: self.n_rows] = earlier
         block.fill(self._rows[self.n_rows : self.n_rows + count], first)
         if block.kept is not None:
@@ -68,9 +69,11 @@ class _Buffer:
         return load
 
 
-def rebatch(blocks: Blocks, batch_size: int, n_features: int, n_buffers: int = 1) -> Loads:
+def rebatch(
+    blocks: Blocks, batch_size: int, n_features: int, empty: Empty, n_buffers: int = 1
+) -> Loads:
     """Loads of exactly `batch_size` rows, then the rest, also when `blocks` ends in an error."""
-    buffers = cycle([_Buffer(batch_size, n_features) for _ in range(n_buffers)])
+    buffers = cycle([_Buffer(batch_size, n_features, empty) for _ in range(n_buffers)])
     buffer = next(buffers)
     try:
         for block in blocks:

@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from bfr_gpu.sources.arrays import NamelessSource
-from bfr_gpu.sources.base import Load
+from bfr_gpu.sources.base import Empty, Load
 from bfr_gpu.sources.batching import Loads
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # CPU, and memory pinned by CUDA or ROCm
@@ -26,6 +28,13 @@ def _shape(array: Any) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
+def _is_contiguous(array: Any) -> bool:
+    """As CuPy or PyTorch tells it."""
+    if hasattr(array, "is_contiguous"):
+        return array.is_contiguous()
+    return getattr(getattr(array, "flags", None), "c_contiguous", False)
+
+
 class DeviceSource(NamelessSource):
     """Device arrays end to end. A load never spans two of them."""
 
@@ -39,6 +48,7 @@ class DeviceSource(NamelessSource):
         self.rereadable = self.in_memory = isinstance(arrays, Sequence)
         if self.rereadable:
             self.n_rows = sum(self._count(array) for array in arrays)
+            self.in_place = all(map(_is_contiguous, arrays))
 
     def _count(self, array: Any) -> int:
         if not is_on_device(array):
@@ -50,7 +60,9 @@ class DeviceSource(NamelessSource):
             )
         return n_rows
 
-    def loads(self, batch_size: int, start: int = 0, *, kept: bool = False) -> Loads:
+    def loads(
+        self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty
+    ) -> Loads:
         if self._used and not self.rereadable:
             raise ValueError("The iterator has been read already, and can be read only once.")
         self._used = True

@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.options import FormatOptions
 from bfr_gpu.sources.paths import STDIN, given_paths, is_paths, is_pipe, is_url
 from bfr_gpu.sources.shards import Shard
+from bfr_gpu.threads import in_pieces
 
 _LIBRARY_ERRORS = (
     pa.ArrowException,
@@ -49,6 +51,28 @@ class File:
             fs, path = self._remote()
             return fs.open(path, "rb")
         return open(self.path, "rb")
+
+    def read_into(self, stream: Any, out: np.ndarray, offset: int) -> None:
+        """Fill `out` with the open file's bytes. Several threads share a long local read."""
+        shared = not is_url(self.path) and hasattr(os, "preadv")
+
+        def read(piece: slice) -> None:
+            at = piece.start
+            while at < piece.stop:
+                rest = out[at : piece.stop].data
+                if shared:
+                    count = os.preadv(stream.fileno(), [rest], offset + at)
+                else:
+                    stream.seek(offset + at)
+                    count = stream.readinto(rest)
+                if not count:
+                    raise EOFError("it ends before its last row")
+                at += count
+
+        if shared:
+            in_pieces(out, read)
+        else:
+            read(slice(0, len(out)))
 
     def open_for_arrow(self) -> Any:
         """A native file where possible, which Arrow reads without the interpreter's lock."""

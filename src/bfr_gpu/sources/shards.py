@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from bfr_gpu.sources.base import Source
+from bfr_gpu.sources.base import Empty, Source
 from bfr_gpu.sources.batching import Blocks, Loads, read_ahead, rebatch, skip_rows
 from bfr_gpu.sources.columns import Header, Layout, choose_layout
 
@@ -93,13 +93,15 @@ class ShardedSource(Source):
             )
         return selected
 
-    def loads(self, batch_size: int, start: int = 0, *, kept: bool = False) -> Loads:
+    def loads(
+        self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty
+    ) -> Loads:
         layout = self._layout if kept else self._layout.without_kept()
         blocks = self._blocks(layout, start, self._block_bytes(batch_size))
         capacity = self._capacity(batch_size)
         if self._n_buffers(batch_size) == 1:
-            return rebatch(blocks, capacity, self.n_features)
-        loads = rebatch(blocks, capacity, self.n_features, n_buffers=2)
+            return rebatch(blocks, capacity, self.n_features, empty)
+        loads = rebatch(blocks, capacity, self.n_features, empty, n_buffers=2)
         return read_ahead(loads, patience=None if self.rereadable else 1.0)
 
     def _blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:

@@ -1,5 +1,6 @@
 """The `Backend` protocol on an NVIDIA GPU."""
 
+import math
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from bfr_gpu.backends.cupy import fast, general, neighbours, pipeline, sampling
 from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.job import Job, new_job
 from bfr_gpu.backends.cupy.programs import Program, c_type
+from bfr_gpu.backends.cupy.staging import CHUNK_BYTES
 from bfr_gpu.backends.cupy.tables import DeviceTable
 from bfr_gpu.backends.cupy.totals import fetch_totals
 from bfr_gpu.backends.cupy.vetting import Vetting
@@ -52,6 +54,7 @@ class CupyBackend:
 
     name = "cupy"
     load_bytes = 256 << 20
+    speed = 32.0
 
     def __init__(self) -> None:
         self.device = Device()
@@ -65,9 +68,25 @@ class CupyBackend:
         with self.device.active():
             return self.device.cupy.empty(shape, dtype)
 
-    def download(self, array: Array) -> np.ndarray:
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty(array.shape, array.dtype) if out is None else out
         with self.device.active():
-            return array.get()
+            self.device.read(array, out)
+        return out
+
+    def load_buffer(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        size = math.prod(shape)
+        nbytes = size * np.dtype(dtype).itemsize
+        # The pool rounds up to a power of two, which may waste only what staging would have taken.
+        if (1 << (nbytes - 1).bit_length()) - nbytes > CHUNK_BYTES:
+            return np.empty(shape, dtype)
+        with self.device.active():
+            return self.device.pinned(size, dtype).reshape(shape)
+
+    def spare_bytes(self) -> int:
+        """Half of what is free, since other programs may share the GPU."""
+        with self.device.active():
+            return self.device.free_bytes() // 2
 
     def stream(self, loads: Iterable[Any]) -> Generator[Array, None, None]:
         return pipeline.stream(self.device, loads)

@@ -4,6 +4,7 @@ Kernels run on the calling thread's current stream, as any CuPy operation does.
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -11,8 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.backends import BackendError
-from bfr_gpu.backends.cupy.programs import C_TYPES, LONGEST_SPAN, TILE, Elementwise, Program, Reduction
+from bfr_gpu.backends.cupy import staging
+from bfr_gpu.backends.cupy.programs import (
+    C_TYPES,
+    LONGEST_SPAN,
+    TILE,
+    Elementwise,
+    Program,
+    Reduction,
+)
 from bfr_gpu.backends.protocol import Array
 
 _INSTALL = 'pip install "bfr-gpu[cuda12]" or "bfr-gpu[cuda13]", to match the driver'
@@ -83,6 +93,9 @@ class Device:
     def active(self) -> Iterator[None]:
         """Make this GPU current, and explain it if memory runs out."""
         try:
+            if threading.current_thread().name.startswith("bfr-gpu"):
+                # Our own threads start on GPU 0, and returning there would make it a context.
+                self.cupy.cuda.Device(self.id).use()
             with self.cupy.cuda.Device(self.id):
                 yield
         except (self.cupy.cuda.memory.OutOfMemoryError, RuntimeError) as error:
@@ -121,6 +134,11 @@ class Device:
     def synchronize(self) -> None:
         self.cupy.cuda.get_current_stream().synchronize()
 
+    def free_bytes(self) -> int:
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
     def is_pinned(self, host: np.ndarray) -> bool:
         return self.cupy.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
 
@@ -150,14 +168,25 @@ class Device:
         """Copy to the device. The caller may change `host` afterwards."""
         if host.size == 0:
             return
+        flat, stream = host.reshape(-1), self.cupy.cuda.get_current_stream()
+        sender = staging.Sender(self.pinned, stream)  # Its buffers must outlive the copies.
         if host.dtype == np.float64 and host.nbytes <= _MOST_PULLED_BYTES:
             # Weights and tables: a copy would queue behind the load that is on its way.
             staged = self.pinned(host.size, host.dtype)
-            staged[:] = host.reshape(-1)
+            threads.copy(staged, flat)
             self.run(_PULL, staged.ctypes.data, target)
-        else:
+        elif host.nbytes < staging.LEAST_BYTES or self.is_pinned(host):
             target.set(host)
-        self.synchronize()  # CUDA may read even pageable memory after `set` returns.
+        else:
+            sender.send(flat, target.reshape(-1))
+        stream.synchronize()  # CUDA may read even pageable memory after `set` returns.
+
+    def read(self, array: Array, out: np.ndarray) -> None:
+        """Copy to contiguous host memory."""
+        if array.nbytes < staging.LEAST_BYTES or not array.flags.c_contiguous:
+            array.get(out=out)
+        else:
+            staging.receive(self.pinned, array.reshape(-1), out.reshape(-1))
 
     def fetch(self, flat: Array) -> np.ndarray:
         """A result in pinned memory, which is its own while any view of it lives. Synchronises."""

@@ -75,7 +75,7 @@ def screen(device: Device, variant: Variant, job: Job) -> Array:
     steps = math.ceil(table.d / (8 if variant.by_precision else 16))
     terms = _terms(device, program, table, TENSOR_GROUP, 8 * steps, np.uint32)
     words = 4 * steps * TUNE["STRIPS"]  # of scratch, for each thread
-    affordable = max(rows.nbytes // 2, _LEAST_SCRATCH_BYTES) // (4 * words)
+    affordable = max(2 * rows.size, _LEAST_SCRATCH_BYTES) // (4 * words)
     # Blocks beyond those that run at once would only need more scratch.
     threads = min(len(rows), affordable + 1, device.processors * TUNE["BLOCKS"] * TILE)
     scratch = device.cupy.empty(device.blocks_for(threads) * TILE * words, np.uint32)
@@ -99,7 +99,10 @@ def _choose(device: Device, job: Job) -> Array:
 
 def assign(device: Device, variant: Variant, job: Job) -> None:
     rows, table, n = job.rows, job.table, len(job.rows)
-    direct, settle = variant.program("direct.cu", variant.group), Program.of("settle.cu", rows.dtype)
+    direct, settle = (
+        variant.program("direct.cu", variant.group),
+        Program.of("settle.cu", rows.dtype),
+    )
     per_centre = table.d * (1 + variant.by_precision)
     terms = _terms(device, direct, table, variant.group, per_centre, np.float32)
     inputs, doubts = (rows, n, table.packed), None

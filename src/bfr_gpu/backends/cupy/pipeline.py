@@ -1,40 +1,20 @@
 """Loads on their way to the device, while the caller computes on the one before.
 
 The caller's own thread takes each load, one ahead, since an iterator may be tied to that thread.
-The copy stream then fills one of two device slots. Pageable memory goes through two pinned
-buffers, which other threads fill, so that one is filled while the other is sent.
+The copy stream then fills one of two device slots. Another thread stages pageable memory.
 """
 
-import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bfr_gpu.backends.cupy import staging
 from bfr_gpu.backends.cupy.device import Device, on_device
 from bfr_gpu.backends.protocol import Array
-
-CHUNK_BYTES = 64 << 20  # a power of two, since the pinned pool rounds up to one
-_LEAST_PIECE_BYTES = 2 << 20  # less is not worth a thread
-_STAGING_THREADS = min(8, os.cpu_count() or 1)
-
-
-@dataclass
-class _Buffer:
-    """Flat memory that is reused. A pinned one has the event after which it may be."""
-
-    memory: Any = None
-    sent: Any = None
-
-    def fitted(self, flat: np.ndarray, allocate: Callable[[int, Any], Any]) -> Any:
-        if self.memory is None or self.memory.dtype != flat.dtype or self.memory.size < flat.size:
-            self.memory = None  # first, so that both are never held
-            self.memory = allocate(flat.size, flat.dtype)
-        return self.memory[: flat.size]
 
 
 class _Transfer(NamedTuple):
@@ -48,9 +28,9 @@ class _Sender:
 
     def __init__(self, device: Device) -> None:
         self._device, self._stream = device, device.copy_stream
-        self._slots, self._staging = [_Buffer(), _Buffer()], [_Buffer(), _Buffer()]
-        # One of these directs the others.
-        self._threads = ThreadPoolExecutor(_STAGING_THREADS + 1, "bfr-gpu-staging")
+        self._slots = [staging.Buffer(), staging.Buffer()]
+        self._staging = staging.Sender(device.pinned, self._stream)
+        self._thread = ThreadPoolExecutor(1, "bfr-gpu-staging")
 
     def start(self, load: Any) -> _Transfer:
         device = self._device
@@ -66,7 +46,7 @@ class _Sender:
                 target.set(flat, stream=self._stream)
                 release = self._stream.record().synchronize
             else:
-                release = self._threads.submit(self._stage, flat, target).result
+                release = self._thread.submit(self._stage, flat, target).result
             return _Transfer(target.reshape(host.shape), host, release)
 
     def finish(self, transfer: _Transfer) -> Array:
@@ -77,28 +57,16 @@ class _Sender:
         return transfer.rows
 
     def _stage(self, flat: np.ndarray, target: Array) -> None:
-        # A new thread starts on GPU 0, and a `with` would return there and make a context.
-        self._device.cupy.cuda.Device(self._device.id).use()
-        step = CHUNK_BYTES // flat.itemsize
-        for start in range(0, flat.size, step):
-            self._staging.reverse()
-            buffer, chunk = self._staging[0], flat[start : start + step]
-            if buffer.sent is not None:
-                buffer.sent.synchronize()
-            staged = buffer.fitted(chunk, self._device.pinned)
-            pieces = max(1, min(_STAGING_THREADS, chunk.nbytes // _LEAST_PIECE_BYTES))
-            parts = np.array_split(staged, pieces), np.array_split(chunk, pieces)
-            list((self._threads.map if pieces > 1 else map)(np.copyto, *parts))
-            target[start : start + step].set(staged, stream=self._stream)
-            buffer.sent = self._stream.record()
+        with self._device.active():
+            self._staging.send(flat, target)
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._thread.shutdown()
         with self._device.active():
             # The pools would lend out memory that a copy or a kernel still uses.
             self._stream.synchronize()
             self._device.synchronize()
-        for buffer in *self._slots, *self._staging:
+        for buffer in *self._slots, *self._staging.buffers:
             buffer.memory = None  # A traceback may keep this object alive for long.
 
 

@@ -65,9 +65,8 @@ class NpyShard(FileShard):
         return rows
 
     def _read_values(self, stream: Any, out: np.ndarray, position: int) -> None:
-        stream.seek(self._offset + position * self._dtype.itemsize)
-        if stream.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
-            raise EOFError("it ends before its last row")
+        offset = self._offset + position * self._dtype.itemsize
+        self.file.read_into(stream, out.reshape(-1).view(np.uint8), offset)
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         is_direct = not self._fortran and takes_all(layout, self._width)

@@ -1,0 +1,109 @@
+"""Share work on the host among threads, in ways that their number never changes a result.
+
+Plain threads, unlike Numba's own, can be entered from several threads at once and after a fork.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+import numpy as np
+
+MOST_THREADS = 64
+_MOST_MOVERS = 12  # more would only wait for memory, or for the interpreter's lock
+_MOVED_BYTES = 2 << 20  # less is not worth a thread
+_COMPUTED_BYTES = 1 << 19  # a few temporaries of this size stay in the processor's cache
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="bfr")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count() -> int:
+    if "bfr_gpu.backends.numba" in sys.modules:
+        import numba
+
+        threads = numba.get_num_threads()
+    elif hasattr(os, "sched_getaffinity"):
+        threads = len(os.sched_getaffinity(0))
+    else:
+        threads = os.cpu_count() or 1
+    # Dask and joblib set OMP_NUM_THREADS to keep their workers from crowding each other.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(threads, max(1, int(limit))) if limit.isdigit() else threads
+
+
+def run_together(most_threads: int, work: Callable[[], None]) -> None:
+    """Call `work` here and on helpers. Each call must take tasks until none is left."""
+    helpers = min(most_threads, thread_count()) - 1 if most_threads > 1 else 0
+    futures = [_pool().submit(work) for _ in range(helpers)]
+    try:
+        work()
+    finally:
+        # A helper that has not started has nothing left to do; the others still write to outputs.
+        futures = [future for future in futures if not future.cancel()]
+        if futures:
+            wait(futures)
+    for future in futures:
+        future.result()
+
+
+def in_pieces(
+    rows: np.ndarray, work: Callable[[slice], object], piece_bytes: int = _MOVED_BYTES
+) -> None:
+    """Call `work` on slices that cover `rows`, in any order."""
+    n_pieces = max(1, min(rows.nbytes // piece_bytes, len(rows)))
+    pieces = iter(range(n_pieces))
+
+    def take_pieces() -> None:
+        for i in pieces:
+            work(slice(i * len(rows) // n_pieces, (i + 1) * len(rows) // n_pieces))
+
+    run_together(min(n_pieces, _MOST_MOVERS), take_pieces)
+
+
+def copy(out: np.ndarray, rows: np.ndarray) -> None:
+    in_pieces(out, lambda piece: np.copyto(out[piece], rows[piece]))
+
+
+def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """As `np.concatenate`."""
+    if sum(part.nbytes for part in parts) < 2 * _MOVED_BYTES:
+        return np.concatenate(parts)
+    ends = np.cumsum([len(part) for part in parts])
+    out = np.empty((ends[-1], *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
+    for place, part in zip(np.split(out, ends[:-1]), parts, strict=True):
+        copy(place, part)
+    return out
+
+
+def take(rows: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """The rows at the positions `which`, all of which exist."""
+    if len(which) * rows[:1].nbytes < 2 * _MOVED_BYTES:
+        return rows.take(which, axis=0)
+    out = np.empty((len(which), *rows.shape[1:]), rows.dtype)
+    # The mode that checks positions would write to a buffer first.
+    in_pieces(out, lambda piece: rows.take(which[piece], 0, out[piece], "wrap"))
+    return out
+
+
+def by_rows(
+    compute: Callable[..., tuple[np.ndarray, np.ndarray]], *arrays: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`compute(*arrays)`, which treats rows apart and gives two arrays like the last one."""
+    if arrays[-1].nbytes < 2 * _COMPUTED_BYTES:
+        return compute(*arrays)
+    first, second = np.empty(arrays[-1].shape), np.empty(arrays[-1].shape)
+
+    def fill(piece: slice) -> None:
+        first[piece], second[piece] = compute(*(array[piece] for array in arrays))
+
+    in_pieces(first, fill, _COMPUTED_BYTES)
+    return first, second
