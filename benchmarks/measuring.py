@@ -48,15 +48,16 @@ def best_of(action, repeats=5, seconds=3.0):
     )
 
 
-def blocks(n, width):
-    step = max(1, (1 << 21) // width)
+def blocks(rows, width):
+    n, cells = len(rows), 1 << (21 if isinstance(rows, np.ndarray) else 26)
+    step = max(1, cells // width)
     return (slice(start, start + step) for start in range(0, n, step))
 
 
 def error(rows, centres):
     """The sum of squared distances to the nearest centre, by float64 differences."""
     centres, total = np.asarray(centres, np.float64, like=rows), 0.0
-    for block in blocks(len(rows), max(centres.shape)):
+    for block in blocks(rows, max(centres.shape)):
         part = rows[block].astype(np.float64)
         if centres.shape[1] < 48 and isinstance(rows, np.ndarray):
             total += cdist(part, centres, "sqeuclidean").min(axis=1).sum()
@@ -67,7 +68,7 @@ def error(rows, centres):
 
 
 def partition_error(rows, labels, centres):
-    parts = blocks(len(rows), rows.shape[1])
+    parts = blocks(rows, rows.shape[1])
     return float(sum(((rows[block] - centres[labels[block]]) ** 2).sum() for block in parts))
 
 

@@ -26,6 +26,8 @@ SHAPES = [
 ]
 GPU_SHAPES = [(64_000_000, 32, 64, 12), (16_000_000, 128, 256, 16), (16_000_000, 128, 4096, 16)]
 QUICK_SECONDS, MORE_TURNS = 2.0, 2
+PLACES = ["device", "pinned", "pageable"]
+GPU_WARMING_ROWS = 1 << 20
 TILED_ROWS = 4_000_000
 SCORED_ROWS = 2_000_000  # error is measured on at most this many of a mixture's shuffled rows
 
@@ -37,20 +39,24 @@ def bfr(rule, backend, rows, k, seed=0):
     return model.cluster_centers_, labels
 
 
-def race(title, rows, k, racers, scored, baseline=None):
+def race(title, rows, k, racers, scored, baseline=None, on_gpu=False):
     """Prints a line for each racer, and returns each one's seconds and relative error."""
     runs, costs = {}, {}
     for name, action in racers.items():
         try:
-            action(rows[:: max(1, len(rows) // 20_000)].copy(), min(k, 64))  # warm up
-            timed = best_of(partial(action, rows, k))
+            if on_gpu:  # Triton compiles for each k
+                action(rows[:GPU_WARMING_ROWS], k)
+            else:
+                action(rows[:: max(1, len(rows) // 20_000)].copy(), min(k, 64))
+            timed = best_of(partial(action, rows, k), 3 if on_gpu else 5)
         except (ValueError, RuntimeError, MemoryError) as refusal:
             table_row(title, name, f"failed: {str(refusal).splitlines()[0][-60:]}", "", "")
             continue
         runs[name], costs[name] = timed._replace(result=None), error(scored, timed.result[0])
     # A shared machine has slow spells, so the quick racers take further turns.
     seconds = {name: timed.seconds for name, timed in runs.items()}
-    for name in [name for name in runs if seconds[name] < QUICK_SECONDS] * MORE_TURNS:
+    quick = [name for name in runs if seconds[name] < QUICK_SECONDS and not on_gpu]
+    for name in quick * MORE_TURNS:
         seconds[name] = min(seconds[name], best_of(partial(racers[name], rows, k), 3).seconds)
     baseline = baseline or next(iter(costs.values()))
     for name, timed in runs.items():
@@ -70,7 +76,7 @@ def lead(results, within=np.inf):
     return min(rivals, default=(np.inf, "none"))
 
 
-def race_mixtures(shapes, racers, on_gpu):
+def race_mixtures(shapes, racers):
     outcomes = {}
     for n, d, k, gap in shapes:
         rows, labels, centres, _ = mixture(n, d, k, gap)
@@ -78,11 +84,23 @@ def race_mixtures(shapes, racers, on_gpu):
         truth = partition_error(scored, labels[:SCORED_ROWS], centres)
         title = f"{n:,} x {d}, k={k}"
         outcomes[title] = race(title, rows, k, racers, scored, truth)
-        if on_gpu:
-            import cupy
+    return outcomes
 
-            title += ", on the device"
-            outcomes[title] = race(title, cupy.asarray(rows), k, racers, scored, truth)
+
+def race_on_gpu(shapes, racers, places):
+    import cupy
+    import cupyx
+
+    outcomes = {}
+    for n, d, k, gap in shapes:
+        rows, labels, centres, _ = mixture(n, d, k, gap, xp=cupy)
+        scored = rows[:SCORED_ROWS]
+        truth = partition_error(scored, labels[:SCORED_ROWS], centres)
+        for place in places:
+            empty = cupyx.empty_pinned if place == "pinned" else np.empty
+            data = rows if place == "device" else rows.get(out=empty(rows.shape, rows.dtype))
+            title = f"{n:,} x {d}, k={k}, {place}"
+            outcomes[title] = race(title, data, k, racers, scored, truth, on_gpu=True)
     return outcomes
 
 
@@ -101,24 +119,27 @@ def main():
     parser.add_argument("--shapes", nargs="+", help="each as rows,columns,k,gap")
     parser.add_argument("--data", help="a folder of .npz files; error is then relative to BFR's")
     parser.add_argument("--peers", nargs="+", help="only peers whose name contains one of these")
-    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--gpu", nargs="*", choices=PLACES, help="where the rows are; or all three")
     given = parser.parse_args()
     print(machine())
-    if given.gpu:
+    on_gpu = given.gpu is not None
+    if on_gpu:
         from benchmarks.gpu_check import describe_machine, measure_copy
         from bfr_gpu.backends import get_backend
 
         device = get_backend("cupy").device
         print(describe_machine(device), "\nThe ceiling, pinned copies:", measure_copy(device))
-    backend = "cupy" if given.gpu else "numba"
+    backend = "cupy" if on_gpu else "numba"
     racers = {f"BFR {rule}": partial(bfr, rule, backend) for rule in ("euclidean", "likelihood")}
-    racers |= peers.installed(peers.GPU if given.gpu else peers.CPU, given.peers)
+    racers |= peers.installed(peers.GPU if on_gpu else peers.CPU, given.peers)
     shapes = [tuple(map(int, shape.split(","))) for shape in given.shapes or ()]
     table_head("data", "library", "seconds", "peak MiB", "error")
     if given.data:
         outcomes = race_files(given.data, racers)
+    elif on_gpu:
+        outcomes = race_on_gpu(shapes or GPU_SHAPES, racers, given.gpu or PLACES)
     else:
-        outcomes = race_mixtures(shapes or (GPU_SHAPES if given.gpu else SHAPES), racers, given.gpu)
+        outcomes = race_mixtures(shapes or SHAPES, racers)
 
     rival = "fastest peer within 2% of BFR's error" if given.data else "fastest peer"
     table_head("data", rival, "BFR euclidean is faster by", "default rule's time / euclidean")
