@@ -56,10 +56,10 @@ def run_together(most_threads: int, work: Callable[[], None]) -> None:
 
 
 def in_pieces(
-    rows: np.ndarray, work: Callable[[slice], object], piece_bytes: int = _MOVED_BYTES
+    rows: np.ndarray, work: Callable[[slice], object], piece_bytes: int | None = None
 ) -> None:
     """Call `work` on slices that cover `rows`, in any order."""
-    n_pieces = max(1, min(rows.nbytes // piece_bytes, len(rows)))
+    n_pieces = max(1, min(rows.nbytes // (piece_bytes or _MOVED_BYTES), len(rows)))
     pieces = iter(range(n_pieces))
 
     def take_pieces() -> None:

@@ -13,7 +13,8 @@ FIT = "fit data.parquet -k 3 --batch-size 100 --sample-size 100 --json"
 
 
 def test_an_interrupted_fit_resumes(run, table, monkeypatch):
-    unbroken, feed, starts = run(FIT).json, Stream.feed, []
+    fit = f"{FIT} --backend numba"  # a GPU's sums vary in their last bits
+    unbroken, feed, starts = run(fit).json, Stream.feed, []
 
     def interrupt_once(self, state, *rest):
         starts.append(state.rows_read)
@@ -22,10 +23,10 @@ def test_an_interrupted_fit_resumes(run, table, monkeypatch):
         return feed(self, state, *rest)
 
     monkeypatch.setattr(Stream, "feed", interrupt_once)
-    status, _, err = run.attempt(f"{FIT} --checkpoint job.npz --checkpoint-every 0")
+    status, _, err = run.attempt(f"{fit} --checkpoint job.npz --checkpoint-every 0")
     assert status == 130 and "resume from job.npz" in err
-    assert "--seed was 0" in run.refused(f"{FIT} --checkpoint job.npz --seed 1")
-    assert run(f"{FIT} --checkpoint job.npz").json == unbroken
+    assert "--seed was 0" in run.refused(f"{fit} --checkpoint job.npz --seed 1")
+    assert run(f"{fit} --checkpoint job.npz").json == unbroken
     assert starts[5:] == [500, 500, 600, 700, 800]
 
 

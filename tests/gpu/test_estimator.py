@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
-from bfr_gpu import BFR
+from bfr_gpu import BFR, open_source
+from bfr_gpu.backends.cupy import staging
 from tests.gpu import standin
 
 TRUTH = np.random.default_rng(0).integers(3, size=1500)
@@ -108,3 +109,59 @@ def test_a_model_survives_running_out_of_memory(gpu, monkeypatch, on_device):
         assert model._fitted.state.rows_read == len(ROWS)
         assert adjusted_rand_score(TRUTH, model.predict(ROWS)) == 1
     assert stops == {700, 1100}
+
+
+@pytest.mark.parametrize("kind", ["pageable", "pinned", "npy", "csv"])
+def test_each_host_input_gives_a_model_that_the_cpu_can_use(gpu, tmp_path, kind):
+    pinned = gpu.load_buffer(ROWS.shape, ROWS.dtype)
+    pinned[...] = ROWS
+    np.save(tmp_path / "rows.npy", ROWS)
+    np.savetxt(tmp_path / "rows.csv", ROWS, delimiter=",", header="a,b,c,d", comments="")
+    data = {"pageable": ROWS, "pinned": pinned}.get(kind, tmp_path / f"rows.{kind}")
+    model = new_model()
+    labels = model.fit_predict(data)
+    assert adjusted_rand_score(TRUTH, labels) == 1
+    model.save(tmp_path / "model.npz")
+    on_cpu = BFR.load(tmp_path / "model.npz").set_params(backend="numpy")
+    assert_array_equal(on_cpu.predict(data), labels, strict=True)
+    assert on_cpu.score(data) == pytest.approx(-model.inertia_, rel=1e-12)
+
+
+@pytest.mark.parametrize("assignment", ["euclidean", "cosine"])
+def test_loads_that_fit_are_uploaded_once(emulated, monkeypatch, assignment):
+    sent, weights = [], 1 + np.arange(len(ROWS)) % 2
+    new_model(assignment=assignment).fit(ROWS)  # First use vets the kernels.
+    for spare in 0, ROWS[:900].nbytes, 1 << 30:
+        monkeypatch.setattr(emulated, "spare_bytes", lambda spare=spare: spare)
+        standin.counts.clear()
+        model = new_model(assignment=assignment).fit(ROWS, sample_weight=weights)
+        sent.append(standin.counts["bytes_to_device"])
+        assert_array_equal(model.labels_, model.predict(ROWS))
+        assert_array_equal(model.counts_, np.bincount(model.labels_, weights))
+    assert [sent[0] - each for each in sent] == [0, ROWS[:800].nbytes, ROWS.nbytes]
+
+
+def test_kept_loads_stay_within_the_memory_limit(emulated):
+    rows, limit = np.tile(ROWS, (40, 4)), 3 << 20
+    assert rows.nbytes > limit
+    gc.collect()
+    before = standin.memory.peak = standin.memory.used
+    model = new_model(memory_limit=limit, batch_size=None, assignment="euclidean").fit(rows)
+    assert limit // 4 < standin.memory.peak - before < limit
+    assert adjusted_rand_score(np.tile(TRUTH, 40), model.labels_) == 1
+
+
+def test_a_file_is_read_straight_into_pinned_memory(emulated, monkeypatch, tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    monkeypatch.delattr(staging.Sender, "send")
+    assert adjusted_rand_score(TRUTH, new_model().fit_predict(tmp_path / "rows.npy")) == 1
+
+
+def test_only_rows_that_need_no_copy_come_in_larger_loads(gpu):
+    model, there = new_model(batch_size=None, memory_limit="16GiB").fit(ROWS), gpu.upload(ROWS)
+
+    def load_rows(data, **options):
+        return model._reader(open_source(data), model._held, None, **options).batch_size
+
+    assert load_rows(there) > load_rows(ROWS)
+    assert load_rows(there[::2]) == load_rows(there, resumable=True) == load_rows(ROWS)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from bfr_gpu import BFR
 from bfr_gpu.backends.protocol import Lottery, Table
 from tests.backends.test_protocol import REFERENCE, blobs, check_assign
+from tests.gpu.test_kernels import backend_with_edit
 
 
 @pytest.fixture
@@ -74,6 +76,25 @@ def test_pytorch_tensors_are_used_in_place(hardware):
     assert_array_equal(
         torch.from_dlpack(labels).cpu(), REFERENCE.assign(rows, Table(centres)).labels
     )
+
+
+def test_a_pytorch_tensor_is_clustered(hardware):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    rows = blobs(300_001, 32, 40)[0]
+    model = BFR(40, backend="cupy", random_state=0)
+    labels = model.fit_predict(torch.tensor(rows, device="cuda"))
+    assert_array_equal(torch.from_dlpack(labels).cpu(), model.predict(rows))
+
+
+def test_the_instructions_for_older_tensor_cores(hardware, monkeypatch):
+    backend = backend_with_edit(monkeypatch, "__CUDA_ARCH__ >= 800", "0")
+    rows, centres = blobs(10_000, 70, 260)
+    check_assign(backend, rows, Table(centres))
+    assert [(each.tensor, fault) for each, fault in backend.vetting.faults.items()] == [
+        (True, None)
+    ]
 
 
 def test_running_out_of_memory(hardware):

@@ -117,6 +117,31 @@ def test_the_screens_bound_holds_when_every_rounding_goes_one_way(tensor_cores, 
 
 
 @pytest.mark.parametrize("rule", ["metric", "likelihood"])
+@pytest.mark.parametrize("far", [1e2, 1e4, 1e6, 1e9])
+def test_the_screens_bound_holds_when_a_far_centre_makes_the_rest_underflow(
+    tensor_cores, rule, far
+):
+    rows, centres = blobs(*LARGE)
+    rows, centres = rows.copy(), centres.copy()
+    centres[5], rows[:3] = far, [[50 * far], [70 * far], [-far]]
+    table = make_table(rule, centres)
+    job = job_for(tensor_cores, rows, table)
+    variant = fast.variants(tensor_cores.device, rows.dtype, job.table)[0]
+    bounds, picks = fast.screen(tensor_cores.device, variant, job).get(), job.labels.get()
+    others = REFERENCE.scores(rows, table) * job.table.packed.get()[5] ** 2
+    others[np.arange(len(rows)), picks] = np.inf
+    assert (picks >= 0).sum() >= len(rows) - 1
+    assert (bounds <= others.min(axis=1))[picks >= 0].all()
+    check_assign(tensor_cores, rows, table)
+
+
+def test_long_spans_whose_bins_share_buckets_add_up(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.device, "threads_for_spans", lambda n_rows: 2 * programs.TILE)
+    rows, centres = blobs(5000, 2, 1500)
+    check_assign(gpu, rows, make_table("acceptance", centres), protocol.some_weights(5000))
+
+
+@pytest.mark.parametrize("rule", ["metric", "likelihood"])
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-12), (0, 1e18)])
 def test_clear_rows_need_no_float64_scan(gpu, monkeypatch, rule, offset, scale):
     backend = backend_with_edit(

@@ -81,6 +81,18 @@ def test_uploading_leaves_the_host_array_free_to_change(gpu, pinned, dtype):
     assert gpu.download(there).tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_large_arrays_travel_through_pinned_chunks(gpu, monkeypatch, dtype):
+    monkeypatch.setattr(staging, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(staging, "LEAST_BYTES", 100)
+    standin.counts.clear()
+    host = np.arange(777).reshape(-1, 7).astype(dtype)
+    there = gpu.upload(host)
+    assert standin.counts["pageable_bytes"] == 0
+    assert_array_equal(gpu.download(there), host, strict=True)
+    assert_array_equal(gpu.download(there[:, 2]), host[:, 2], strict=True)
+
+
 def test_the_next_load_is_staged_while_this_one_is_in_use(gpu, monkeypatch):
     in_use, staged, stage = threading.Event(), threading.Event(), pipeline._Sender._stage
 
