@@ -15,8 +15,8 @@ from bfr_gpu.backends.protocol import Array, Shortlist
 NARROW_GROUP, WIDE_GROUP, TENSOR_GROUP = 16, 64, 64
 
 _TENSOR_CAPABILITY = 75
-TUNE = dict(STRIPS=2, BLOCKS=3, PREFETCH=1, UNROLL=2)
-LEAST_TENSOR = 1 << 11
+_LEAST_TENSOR_CELLS = 1 << 11
+_STRIPS, _TENSOR_BLOCKS = 2, 3  # of 16 rows to a warp; at once on a processor
 _LEAST_SCRATCH_BYTES = 4 << 20
 _CANDIDATE_COST = 128  # an estimate: how many centres a dense scan does in one gather's time
 
@@ -45,7 +45,7 @@ def variants(
     """The variants that suit a table, fastest first."""
     group = NARROW_GROUP if table.k <= 2 * NARROW_GROUP else WIDE_GROUP
     plain = Variant(np.dtype(dtype), table.by_precision, group)
-    large = table.k > 2 * NARROW_GROUP and table.d >= 16 and table.k * table.d >= LEAST_TENSOR
+    large = group == WIDE_GROUP and table.d >= 16 and table.k * table.d >= _LEAST_TENSOR_CELLS
     suited = [plain]
     if large and device.capability >= _TENSOR_CAPABILITY:
         suited.insert(0, plain._replace(tensor=True))
@@ -71,13 +71,13 @@ def _terms(
 def screen(device: Device, variant: Variant, job: Job) -> Array:
     """Put likely picks in the labels, and return lower bounds on all other centres' scores."""
     rows, table = job.rows, job.table
-    program = variant.program("tensor.cu", TENSOR_GROUP, **TUNE)
+    program = variant.program("tensor.cu", TENSOR_GROUP, STRIPS=_STRIPS, BLOCKS=_TENSOR_BLOCKS)
     steps = math.ceil(table.d / (8 if variant.by_precision else 16))
     terms = _terms(device, program, table, TENSOR_GROUP, 8 * steps, np.uint32)
-    words = 4 * steps * TUNE["STRIPS"]  # of scratch, for each thread
+    words = 4 * steps * _STRIPS  # of scratch, for each thread
     affordable = max(2 * rows.size, _LEAST_SCRATCH_BYTES) // (4 * words)
     # Blocks beyond those that run at once would only need more scratch.
-    threads = min(len(rows), affordable + 1, device.processors * TUNE["BLOCKS"] * TILE)
+    threads = min(len(rows), affordable + 1, device.processors * _TENSOR_BLOCKS * TILE)
     scratch = device.cupy.empty(device.blocks_for(threads) * TILE * words, np.uint32)
     bounds = device.cupy.empty(len(rows), np.float32)
     inputs = rows, len(rows), table.packed, *terms, steps

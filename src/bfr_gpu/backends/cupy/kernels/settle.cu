@@ -35,6 +35,8 @@ extern "C" __global__ void __launch_bounds__(TILE)
     tally(const Row* rows, long long n_rows, const double* packed, const double* weights,
           const int* __restrict__ labels, long long moments, double* packed_totals) {
   const Table table(packed);
-  accumulate(rows, n_rows, weights, moments, table, Totals(packed_totals, table),
-             [&](long long row) { return labels[row] == INVALID ? NO_BIN : table.bin(labels[row]); });
+  const Totals totals(packed_totals, table);
+  accumulate(rows, n_rows, weights, moments, table, totals, [&](long long row) {
+    return labels[row] == INVALID ? NO_BIN : table.bin(labels[row]);
+  });
 }

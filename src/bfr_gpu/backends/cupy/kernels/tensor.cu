@@ -12,7 +12,6 @@
 constexpr int PAIRS = GROUP / 16;  // a uint4 holds a lane's share of two tiles of centres
 constexpr int LANE_COLUMNS = BY_PRECISION ? 2 : 4, STEP_COLUMNS = 4 * LANE_COLUMNS;
 constexpr int OWN_ROWS = 2 * STRIPS, WARP_ROWS = 16 * STRIPS;
-constexpr int unrolled = UNROLL;
 constexpr float FARTHEST = 64;
 constexpr double BOOST = 0x1p14;  // on the centres' side, which keeps small terms from underflow
 
@@ -50,10 +49,8 @@ extern "C" __global__ void pack_terms(const double* packed, long long padded, un
       cell[1] = pack_halves(factors[2], factors[3]);
     }
     constant = team_sum(constant, WARP);
-    if (threadIdx.x % WARP == 0) {
-      constants[j] =
-          j < table.k ? (float)(BOOST * (constant + least_bias(table, j, sum_error(steps)))) : NEVER;
-    }
+    if (j < table.k) constant += least_bias(table, j, sum_error(steps));
+    if (threadIdx.x % WARP == 0) constants[j] = j < table.k ? (float)(BOOST * constant) : NEVER;
   }
 }
 
@@ -65,7 +62,7 @@ __device__ inline void pack_rows(uint4* features, float (&norms)[OWN_ROWS], cons
     float x[OWN_ROWS][4];
 #pragma unroll
     for (int i = 0; i < LANE_COLUMNS; ++i) {
-      // A column past the end reads the last one with no gain, which keeps the loop free of branches.
+      // A column past the end reads the last one with no gain, so the loop has no branches.
       const int wanted = step * STEP_COLUMNS + lane % 4 * LANE_COLUMNS + i;
       const int column = min(wanted, table.d - 1);
       const double origin = table.origin[column], gain = wanted < table.d ? table.gain[column] : 0;
@@ -113,18 +110,13 @@ __device__ inline void rank(Ranking (&rankings)[OWN_ROWS], const uint4* features
       for (int e = 0; e < 4 * STRIPS; ++e)
         sums[e / 4][tile][e % 4] = constants[own_centre + 8 * tile + e % 2];
     }
-#pragma unroll unrolled
+#pragma unroll 2
     for (int step = 0; step < steps; ++step) {
-#if PREFETCH
       // Each step's operands are read during the one before.
       const Operands now = next;
       const bool last = step + 1 == steps;
       if (!last || first + GROUP < k) terms += PAIRS * WARP;
       next = Operands(features, terms, last ? 0 : step + 1);
-#else
-      const Operands now(features, terms, step);
-      terms += PAIRS * WARP;
-#endif
 #pragma unroll
       for (int pair = 0; pair < PAIRS; ++pair) {
 #pragma unroll
