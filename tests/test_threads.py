@@ -2,6 +2,7 @@
 
 import threading
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from bfr_gpu import Summary, open_source, threads
+from bfr_gpu.backends import get_backend
 from bfr_gpu.backends.protocol import Moments
+from bfr_gpu.sources.batching import read_ahead
 
 
 @pytest.fixture
@@ -60,8 +63,19 @@ def test_a_helpers_error_reaches_the_caller(small_pieces):
         threads.in_pieces(np.empty(100), work)
 
 
-def test_omp_num_threads_is_a_limit(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_the_reader_keeps_to_its_callers_limit():
+    get_backend("numba")
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        assert list(read_ahead(threads.thread_count() for _ in range(1))) == [1]
+    finally:
+        numba.set_num_threads(before)
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
+def test_the_environment_sets_a_limit(monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
     seen = set()
     threads.in_pieces(np.empty(1000), lambda piece: seen.add(threading.get_ident()), 8)
     assert seen == {threading.get_ident()}

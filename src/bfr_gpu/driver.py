@@ -216,7 +216,9 @@ class Driver(FittedAttributes):
         given = held.fixed | {"sample_size": held.sample_size if width is None else 0}
         needs, limit = self._needs(given, source.n_features)._replace(width=width or 0), self._limit
         # A checkpoint fixes the load size, so there it must not depend on the rows' layout.
-        if source.in_place and needs.backend.name == "cupy" and not (needs.spherical or resumable):
+        # With no sample, all of a load's rejected rows come to the host.
+        fixed_loads = resumable or needs.spherical or (width is None and not held.sample_size)
+        if source.in_place and needs.backend.name == "cupy" and not fixed_loads:
             needs = needs._replace(in_place=True)
         needs.check(limit, source)
         weights = check_weights(sample_weight, source.n_rows)
@@ -224,7 +226,7 @@ class Driver(FittedAttributes):
         reader = Reader(source, needs.backend, needs.load_rows(limit), *options, weights)
         if twice and not source.on_device and (spare := needs.backend.spare_bytes()):
             return KeepingReader(
-                **vars(reader), room=min(spare, limit - needs.total(limit, source))
+                **vars(reader), room=min(spare, limit) - needs.total(limit, source)
             )
         return reader
 

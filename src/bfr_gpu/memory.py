@@ -78,7 +78,7 @@ class Needs(NamedTuple):
             fitting = max(fitting, min(8 * fitting, limit // 8 // _RESULT_BYTES))
         if self.batch_size is None:
             return fitting
-        return min(self.batch_size, fitting) if self.width else int(self.batch_size)
+        return int(min(self.batch_size, fitting) if self.width else self.batch_size)
 
     def total(self, limit: int, source: Source) -> int:
         """The larger of what the host and the device hold."""

@@ -63,7 +63,8 @@ class Reader:
     ) -> Generator[Batch, None, None]:
         """Close the iterator when leaving it early, so that files and threads are released."""
         tables: deque[Any] = deque()  # the back end may read ahead
-        empty = self.backend.load_buffer
+        # An input of unknown length may be tiny, and is seldom quick enough to repay pinning.
+        empty = self.backend.load_buffer if self.source.n_rows else np.empty
 
         def arrays() -> Iterator[Any]:
             for load in loads:
@@ -107,15 +108,18 @@ class KeepingReader(Reader):
     """Leaves the first loads of one whole pass with the back end, and starts the next from them."""
 
     room: int = 0  # in bytes
-    _held: deque[Batch] = field(default_factory=deque)
+    _held: list[Batch] = field(default_factory=list)
 
     def batches(
         self, action: str, start: int = 0, *, kept: bool = False
     ) -> Generator[Batch, None, None]:
-        room = 0 if self._held else self.room
-        while self._held:
-            start += len(self._held[0].rows)
-            yield self._held.popleft()
+        held, room = [*self._held], 0 if self._held else self.room
+        self._held.clear()
+        # Through a stream, which keeps the back end's GPU current.
+        with closing(self.backend.stream(batch.rows for batch in held)) as loads:
+            for batch, rows in zip(held, loads, strict=True):
+                start += len(rows)
+                yield batch
         with closing(super().batches(action, start, kept=kept)) as batches:
             for batch in batches:
                 if (room := room - batch.rows.nbytes) > 0:

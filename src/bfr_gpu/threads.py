@@ -5,9 +5,10 @@ Plain threads, unlike Numba's own, can be entered from several threads at once a
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ MOST_THREADS = 64
 _MOST_MOVERS = 12  # more would only wait for memory, or for the interpreter's lock
 _MOVED_BYTES = 2 << 20  # less is not worth a thread
 _COMPUTED_BYTES = 1 << 19  # a few temporaries of this size stay in the processor's cache
+
+_inherited = threading.local()
 
 
 @cache
@@ -27,6 +30,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def thread_count() -> int:
+    if hasattr(_inherited, "count"):
+        return _inherited.count
     if "bfr_gpu.backends.numba" in sys.modules:
         import numba
 
@@ -36,8 +41,13 @@ def thread_count() -> int:
     else:
         threads = os.cpu_count() or 1
     # Dask and joblib set OMP_NUM_THREADS to keep their workers from crowding each other.
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(threads, max(1, int(limit))) if limit.isdigit() else threads
+    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
+    return min([threads, *(max(1, int(limit)) for limit in limits if limit.isdigit())])
+
+
+def handed_down() -> Callable[[], None]:
+    """What a new thread calls to take on this one's limit, which Numba keeps per thread."""
+    return partial(setattr, _inherited, "count", thread_count())
 
 
 def run_together(most_threads: int, work: Callable[[], None]) -> None:

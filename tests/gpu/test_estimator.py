@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
-from bfr_gpu import BFR, open_source
+from bfr_gpu import BFR, memory, open_source
 from bfr_gpu.backends.cupy import staging
 from tests.gpu import standin
 
@@ -131,7 +131,8 @@ def test_each_host_input_gives_a_model_that_the_cpu_can_use(gpu, tmp_path, kind)
 def test_loads_that_fit_are_uploaded_once(emulated, monkeypatch, assignment):
     sent, weights = [], 1 + np.arange(len(ROWS)) % 2
     new_model(assignment=assignment).fit(ROWS)  # First use vets the kernels.
-    for spare in 0, ROWS[:900].nbytes, 1 << 30:
+    monkeypatch.setattr(memory.Needs, "total", lambda *_: 1000)
+    for spare in 0, 1000 + ROWS[:900].nbytes, 1 << 30:
         monkeypatch.setattr(emulated, "spare_bytes", lambda spare=spare: spare)
         standin.counts.clear()
         model = new_model(assignment=assignment).fit(ROWS, sample_weight=weights)
@@ -151,6 +152,29 @@ def test_kept_loads_stay_within_the_memory_limit(emulated):
     assert adjusted_rand_score(np.tile(TRUTH, 40), model.labels_) == 1
 
 
+def test_kept_loads_leave_room_for_the_fit(emulated, monkeypatch):
+    rows, model = np.tile(ROWS, (20, 1)), new_model(batch_size=8000, assignment="euclidean")
+    with monkeypatch.context() as patch:
+        patch.setattr(emulated, "spare_bytes", lambda: 0)
+        gc.collect()
+        before = standin.memory.peak = standin.memory.used
+        expected = model.fit_predict(rows)
+    monkeypatch.setattr(standin.memory, "limit", before + 1.1 * (standin.memory.peak - before))
+    assert_array_equal(model.fit_predict(rows), expected)
+
+
+def test_a_short_text_file_pins_no_whole_load(emulated, monkeypatch, tmp_path):
+    np.savetxt(tmp_path / "rows.csv", ROWS, delimiter=",")
+    monkeypatch.setattr(standin.memory, "pinned_limit", 4 << 20)
+    labels = new_model(batch_size=None).fit_predict(tmp_path / "rows.csv")
+    assert adjusted_rand_score(TRUTH, labels) == 1
+
+
+def test_batch_size_may_be_a_numpy_integer(gpu):
+    model = new_model(batch_size=np.int64(500)).fit(ROWS)
+    assert_array_equal(model.transform(np.asfortranarray(ROWS)), model.transform(ROWS))
+
+
 def test_a_file_is_read_straight_into_pinned_memory(emulated, monkeypatch, tmp_path):
     np.save(tmp_path / "rows.npy", ROWS)
     monkeypatch.delattr(staging.Sender, "send")
@@ -165,3 +189,5 @@ def test_only_rows_that_need_no_copy_come_in_larger_loads(gpu):
 
     assert load_rows(there) > load_rows(ROWS)
     assert load_rows(there[::2]) == load_rows(there, resumable=True) == load_rows(ROWS)
+    model.set_params(sample_size=0).fit(ROWS)
+    assert load_rows(there) == load_rows(ROWS)

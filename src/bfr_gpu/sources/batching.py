@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bfr_gpu import threads
 from bfr_gpu.sources.base import Empty, Load
 
 
@@ -116,9 +117,11 @@ def read_ahead(
     """
     requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    inherit_limit = threads.handed_down()
 
     def serve() -> None:
         try:
+            inherit_limit()
             with closing(items):
                 while requests.get():
                     replies.put(next(items, None))

@@ -1,6 +1,6 @@
 """The general path: float64 elementwise and reduction kernels, for any d, k and dtype.
 
-Rows are taken in blocks, so that a table of scores is no larger than the rows themselves.
+Rows are taken in blocks, so that a table of scores takes no more than the screen's scratch would.
 """
 
 from collections.abc import Iterator
@@ -125,7 +125,7 @@ _LOG_SUM = _PICK._replace(
 
 
 def _blocks(rows: Array, width: int) -> Iterator[slice]:
-    step = max(1, max(rows.nbytes, _LEAST_BLOCK_BYTES) // (8 * width))
+    step = max(1, max(2 * rows.size, _LEAST_BLOCK_BYTES) // (8 * width))
     return (slice(start, start + step) for start in range(0, len(rows), step))
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.backends.cupy import staging
 from bfr_gpu.backends.cupy.device import Device, on_device
 from bfr_gpu.backends.protocol import Array
@@ -30,7 +31,7 @@ class _Sender:
         self._device, self._stream = device, device.copy_stream
         self._slots = [staging.Buffer(), staging.Buffer()]
         self._staging = staging.Sender(device.pinned, self._stream)
-        self._thread = ThreadPoolExecutor(1, "bfr-gpu-staging")
+        self._thread = ThreadPoolExecutor(1, "bfr-gpu-staging", threads.handed_down())
 
     def start(self, load: Any) -> _Transfer:
         device = self._device
@@ -107,4 +108,6 @@ def stream(device: Device, loads: Iterable[Any]) -> Generator[Array, None, None]
         return
     resident, remaining = on_device(first), chain(iter([first]), remaining)
     del first
-    yield from (_in_place if resident else _overlapped)(device, remaining)
+    # The caller indexes and copies loads itself, which must happen on this GPU and its stream.
+    with device.cupy.cuda.Device(device.id):
+        yield from (_in_place if resident else _overlapped)(device, remaining)
