@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -83,15 +84,22 @@ def copy(out: np.ndarray, rows: np.ndarray) -> None:
     in_pieces(out, lambda piece: np.copyto(out[piece], rows[piece]))
 
 
-def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+def join(parts: Sequence[np.ndarray], out: np.ndarray | None = None) -> np.ndarray:
     """As `np.concatenate`."""
     if sum(part.nbytes for part in parts) < 2 * _MOVED_BYTES:
-        return np.concatenate(parts)
+        return np.concatenate(parts, out=out)
     ends = np.cumsum([len(part) for part in parts])
-    out = np.empty((ends[-1], *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
-    for place, part in zip(np.split(out, ends[:-1]), parts, strict=True):
-        copy(place, part)
-    return out
+    dtype = np.result_type(*{part.dtype for part in parts})
+    whole = np.empty((ends[-1], *parts[0].shape[1:]), dtype) if out is None else out
+
+    def fill(piece: slice) -> None:
+        first, last = np.searchsorted(ends, [piece.start, piece.stop - 1], "right")
+        for part, end in zip(parts[first : last + 1], ends[first:], strict=False):
+            start, stop = max(piece.start, end - len(part)), min(piece.stop, end)
+            whole[start:stop] = part[start - end + len(part) :][: stop - start]
+
+    in_pieces(whole, fill)
+    return whole
 
 
 def take(rows: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -105,9 +113,12 @@ def take(rows: np.ndarray, which: np.ndarray) -> np.ndarray:
 
 
 def by_rows(
-    compute: Callable[..., tuple[np.ndarray, np.ndarray]], *arrays: np.ndarray
+    compute: Callable[..., tuple[np.ndarray, np.ndarray]], *arrays: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`compute(*arrays)`, which treats rows apart and gives two arrays like the last one."""
+    """`compute(*arrays)`, which treats rows apart and gives two arrays like the last one.
+
+    The others need only be sliceable.
+    """
     if arrays[-1].nbytes < 2 * _COMPUTED_BYTES:
         return compute(*arrays)
     first, second = np.empty(arrays[-1].shape), np.empty(arrays[-1].shape)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.algorithm.leftovers import add_isolated
 from bfr_gpu.algorithm.rules import pooled_variance
 from bfr_gpu.algorithm.sample import ISOLATED, Sample, clipped_cost, rates
@@ -37,6 +38,19 @@ class Rule(NamedTuple):
 def unusable(rows: np.ndarray) -> np.ndarray:
     """A mask of the cells that are missing, infinite or too large."""
     return ~(np.abs(rows) < LARGEST_VALUE) if rows.dtype == np.float64 else ~np.isfinite(rows)
+
+
+def unusable_rows(rows: np.ndarray) -> np.ndarray:
+    """The positions of the rows that hold such a cell."""
+    found = np.zeros(len(rows), bool)
+
+    def search(piece: slice) -> None:
+        if (cells := unusable(rows[piece])).any():
+            found[piece] = cells.any(axis=1)
+
+    if rows.dtype.kind == "f":
+        threads.in_pieces(rows, search)
+    return np.flatnonzero(found)
 
 
 def skip(state: State, step: Step, positions: np.ndarray, rows: np.ndarray) -> State:

@@ -1,5 +1,6 @@
 """Weighted rows that fit in memory, held by the back end for repeated passes."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,15 @@ class Partition(NamedTuple):
 class Points:
     def __init__(self, context: Context, rows: np.ndarray, weights: np.ndarray) -> None:
         self.context, self.rows, self.weights = context, rows, weights
-        self.held_rows = context.backend.upload(rows)
-        self.held_weights = context.backend.upload(weights)
+
+    @cached_property
+    def held_rows(self) -> Array:
+        """Uploaded on first use, since some points are only subsampled."""
+        return self.context.backend.upload(self.rows)
+
+    @cached_property
+    def held_weights(self) -> Array:
+        return self.context.backend.upload(self.weights)
 
     def __len__(self) -> int:
         return len(self.rows)

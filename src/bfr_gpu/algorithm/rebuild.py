@@ -1,10 +1,12 @@
 """Rebuild the summaries after clusters have changed, losing as little of them as possible."""
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from bfr_gpu.algorithm.points import Points
 from bfr_gpu.algorithm.sample import Sample
 from bfr_gpu.algorithm.summary import Summary, add_by_label, per_weight
+from bfr_gpu.threads import by_rows
 
 
 def largest_overlaps(
@@ -14,13 +16,13 @@ def largest_overlaps(
     both = (old >= 0) & (new >= 0)
     width = int(new.max(initial=0)) + 1
     keys = old[both].astype(np.int64) * width + new[both]
-    if keys.max(initial=0) < 8 * len(keys):
+    if keys.max(initial=0) <= 8 * len(keys):
         overlap = np.bincount(keys, weights[both])
         pairs = np.flatnonzero(overlap)
         overlap = overlap[pairs]
     else:
-        pairs, inverse = np.unique(keys, return_inverse=True)
-        overlap = np.bincount(inverse, weights[both])
+        table = coo_array((weights[both], (old[both], new[both]))).tocsr().tocoo()
+        pairs, overlap = table.row.astype(np.int64) * width + table.col, table.data
     return np.divmod(pairs[np.argsort(overlap, kind="stable")], width)
 
 
@@ -34,6 +36,28 @@ def keep_numbers(old: np.ndarray, new: np.ndarray, weights: np.ndarray, k: int) 
     result = np.array(numbers, np.int32)
     result[result < 0] = np.flatnonzero(~np.array(taken))
     return result
+
+
+def _sampling_errors(
+    old: Summary,
+    stayed: Summary,
+    gone: Summary,
+    noise_stayed: np.ndarray,
+    noise_gone: np.ndarray,
+    near: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The error in each old summary's moments about `near` that the rows which stayed explain."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        ratio = np.nan_to_num(per_weight(gone.squares_about(stayed.mean), gone.n) / stayed.variance)
+        odds = np.where(noise_gone > 0, noise_gone / noise_stayed * ratio, 0)
+        gains = [
+            np.nan_to_num(1 / (1 + doubt)) * (noise_stayed > 0) for doubt in (odds, odds * ratio)
+        ]
+    sampled = stayed + gone
+    return (
+        gains[0] * old.n[:, None] * (old.mean - sampled.mean),
+        gains[1] * (old.squares_about(near) - sampled.squares_about(near)),
+    )
 
 
 def calibrate(
@@ -55,18 +79,10 @@ def calibrate(
     pieces = np.where(sample.groups < 0, -1, sample.groups + g * left)
     near = estimated.mean[heirs]
     both = points.summarise(pieces, np.concatenate([near, near]))
-    stayed, gone = both[:g], both[g:]
     noise = np.bincount(pieces + 1, (sample.weights / old.n.max()) ** 2 * ~sample.exact, 2 * g + 1)
-    noise_stayed, noise_gone = noise[1 : g + 1, None], noise[g + 1 :, None]
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        ratio = np.nan_to_num(per_weight(gone.squares_about(stayed.mean), gone.n) / stayed.variance)
-        odds = np.where(noise_gone > 0, noise_gone / noise_stayed * ratio, 0)
-        gains = [
-            np.nan_to_num(1 / (1 + doubt)) * (noise_stayed > 0) for doubt in (odds, odds * ratio)
-        ]
-    sampled = stayed + gone
-    first = add_by_label(gains[0] * old.n[:, None] * (old.mean - sampled.mean), heirs, k)
-    second = gains[1] * (old.squares_about(near) - sampled.squares_about(near))
+    noises = noise[1 : g + 1, None], noise[g + 1 :, None]
+    first, second = by_rows(_sampling_errors, old, both[:g], both[g:], *noises, near)
+    first = add_by_label(first, heirs, k)
     shift = per_weight(first, estimated.n)
     squares = estimated.squares + add_by_label(second, heirs, k) - shift * first
     return Summary(
@@ -74,14 +90,21 @@ def calibrate(
     )
 
 
-def carry_over(part: Summary, estimated: Summary, corrected: Summary) -> Summary:
-    """Shift and stretch part of each cluster as `calibrate` shifted and stretched the whole."""
+def _carried(
+    estimated: Summary, corrected: Summary, n: np.ndarray, mean: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     # Variance that the sample hardly shows is added instead: stretching would blow up its noise.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         stretch = np.fmin(corrected.squares / estimated.squares, 4)
     unseen = np.maximum(corrected.variance - stretch * estimated.variance, 0)
-    mean = corrected.mean + (part.mean - estimated.mean) * np.sqrt(stretch)
-    return Summary(part.n, mean, part.squares * stretch + part.n[:, None] * unseen)
+    mean = corrected.mean + (mean - estimated.mean) * np.sqrt(stretch)
+    return mean, squares * stretch + n[:, None] * unseen
+
+
+def carry_over(part: Summary, estimated: Summary, corrected: Summary) -> Summary:
+    """Shift and stretch part of each cluster as `calibrate` shifted and stretched the whole."""
+    fields = part.n, part.mean, part.squares
+    return Summary(part.n, *by_rows(_carried, estimated, corrected, *fields))
 
 
 def carry_over_both(first: Summary, second: Summary, corrected: Summary) -> tuple[Summary, Summary]:

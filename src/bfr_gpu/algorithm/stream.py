@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bfr_gpu import threads
 from bfr_gpu.algorithm import budget
-from bfr_gpu.algorithm.absorb import OnInvalid, Rule, Step, absorb, skip, unusable
+from bfr_gpu.algorithm.absorb import OnInvalid, Rule, Step, absorb, skip, unusable_rows
 from bfr_gpu.algorithm.leftovers import claim
 from bfr_gpu.algorithm.points import Points
 from bfr_gpu.algorithm.regroup import Pool, thin_sample
@@ -85,15 +84,14 @@ class Stream:
         return min(self.batch_size, 8192, max(state.rows_absorbed // 2, 1))
 
     def _hold(self, state: State, step: Step) -> State:
-        rows = self.backend.download(step.rows)
-        weights = np.ones(len(rows)) if step.weights is None else step.weights
+        rows = self.backend.download(step.rows, np.empty(step.rows.shape, step.rows.dtype))
+        weights = np.ones(len(rows)) if step.weights is None else step.weights.copy()
         usable = weights > 0
-        if rows.dtype.kind == "f" and (cells := unusable(rows)).any():
-            bad = np.flatnonzero(cells.any(axis=1))
+        if len(bad := unusable_rows(rows)):
             state, usable[bad] = skip(state, step, bad, rows[bad]), False
-        at = np.flatnonzero(usable)
-        held = Sample.of_rows(threads.take(rows, at), weights[at], at + step.numbers[0])
-        return replace(state, pending=(*state.pending, held)) if len(at) else state
+        numbers = np.arange(len(rows)) + step.numbers[0]
+        held = Sample.of_rows(rows, weights, numbers).take(usable)
+        return replace(state, pending=(*state.pending, held)) if held.size else state
 
     def _seed(self, state: State, held: Sample, step: Step) -> State:
         """Step 1."""

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
+from bfr_gpu import threads
 from bfr_gpu.backends.hashing import uniform
 from bfr_gpu.backends.protocol import (
     INVALID,
@@ -74,7 +75,7 @@ def drawn_rows(
     fringe: Moments,
 ) -> Draw:
     chances = _chances(weights, found, lottery, positions)[2]
-    return Draw(positions, rows.take(positions, axis=0), found.labels[positions], chances, fringe)
+    return Draw(positions, threads.take(rows, positions), found.labels[positions], chances, fringe)
 
 
 class NumpyBackend:
@@ -95,7 +96,7 @@ class NumpyBackend:
     def download(self, array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         if out is None:
             return array
-        out[...] = array
+        threads.copy(out, array)
         return out
 
     load_buffer = allocate

@@ -9,13 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from bfr_gpu.algorithm.absorb import unusable
 from bfr_gpu.algorithm.choose_k import Sweep
 from bfr_gpu.algorithm.finish import Model
 from bfr_gpu.algorithm.leftovers import Leftovers
 from bfr_gpu.algorithm.rules import Clusters
 from bfr_gpu.algorithm.sample import ISOLATED, Sample
 from bfr_gpu.algorithm.state import State
-from bfr_gpu.algorithm.stream import unusable
 from bfr_gpu.algorithm.summary import Summary
 from bfr_gpu.storage.archive import Archive, Arrays, require
 

@@ -164,16 +164,15 @@ class Device:
         self.write(target, host)
         return target
 
-    def write(self, target: Array, host: np.ndarray) -> None:
-        """Copy to the device. The caller may change `host` afterwards."""
+    def write(self, target: Array, host: np.ndarray, *, owned: bool = False) -> None:
+        """Copy to the device; `host` may change afterwards. `owned` says that `pinned` made it."""
         if host.size == 0:
             return
         flat, stream = host.reshape(-1), self.cupy.cuda.get_current_stream()
         sender = staging.Sender(self.pinned, stream)  # Its buffers must outlive the copies.
         if host.dtype == np.float64 and host.nbytes <= _MOST_PULLED_BYTES:
             # Weights and tables: a copy would queue behind the load that is on its way.
-            staged = self.pinned(host.size, host.dtype)
-            threads.copy(staged, flat)
+            staged = flat if owned else threads.join([flat], self.pinned(host.size, host.dtype))
             self.run(_PULL, staged.ctypes.data, target)
         elif host.nbytes < staging.LEAST_BYTES or self.is_pinned(host):
             target.set(host)

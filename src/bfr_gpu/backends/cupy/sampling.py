@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.programs import Program
 from bfr_gpu.backends.cupy.tables import DeviceTable
@@ -44,7 +45,7 @@ def _fetch_winners(
     order = np.argsort(positions)
     return (
         positions[order],
-        values[order],
+        threads.take(values, order),
         wide_labels[order].astype(np.int32),
         chance_bits[order].view(np.float64),
     )
@@ -64,8 +65,8 @@ def draw(
     inputs = rows, n, table.packed, weights, found.labels, found.distances
     odds = float(lottery.per_cost), device.upload(np.asarray(lottery.per_weight, np.float64))
     rules = np.uint64(lottery.key), int(lottery.first_row), int(lottery.isolate_all)
-    threads, outputs = device.threads_for_spans(n), (winners, chances, packed)
-    device.launch(_program(rows.dtype), "draw", threads, *inputs, *odds, *rules, *outputs)
+    width, outputs = device.threads_for_spans(n), (winners, chances, packed)
+    device.launch(_program(rows.dtype), "draw", width, *inputs, *odds, *rules, *outputs)
     totals = fetch_totals(device, table, packed)
     drawn = _fetch_winners(device, rows, found.labels, winners, chances, totals.listed)
     return Draw(*drawn, totals.moments)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bfr_gpu import threads
 from bfr_gpu.backends.cupy.device import Device
 from bfr_gpu.backends.cupy.programs import Elementwise
 from bfr_gpu.backends.protocol import Table
@@ -49,11 +50,13 @@ class DeviceTable:
         planes = [table.centres] if table.precision is None else [table.centres, table.precision]
         origin, gain, unit = _frame(table, metric)
         header = np.array([self.k, self.d, len(planes) - 1, self.by_precision, table.cutoff, unit])
-        host = np.concatenate([header, metric, bias, origin, gain, *planes], axis=None)
+        fields = header, metric, bias, origin, gain, *planes
+        host = device.pinned(sum(field.size for field in fields), np.float64)
+        threads.join([field.reshape(-1) for field in fields], out=host)
 
         cells = len(planes) * self.k * self.d
         self.packed = device.cupy.empty(host.size + cells, np.float64)
-        device.write(self.packed[: host.size], host)
+        device.write(self.packed[: host.size], host, owned=True)
         sizes = host.size - cells, self.k, self.d, len(planes)
         device.run(_TRANSPOSE, *sizes, self.packed, size=cells)
         device.synchronize()  # A model keeps its tables, and may next use them on another stream.
