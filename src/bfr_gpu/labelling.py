@@ -49,7 +49,7 @@ class Memos:
 
     def take(self, batch: Batch) -> Memo | None:
         memo = self._by_first_row.pop(batch.first_row, None)
-        return None if memo is None or memo.centres is None else memo
+        return None if memo is None or memo.basis is None else memo
 
 
 class Tables:

@@ -59,7 +59,7 @@ class Memo:
     """
 
     notes: np.ndarray  # (n,) int32, on the host
-    centres: np.ndarray | None = None  # set by the call that writes the notes
+    basis: Any = None  # whatever else the call that writes the notes keeps
 
 
 class Assignment(NamedTuple):

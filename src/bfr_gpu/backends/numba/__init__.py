@@ -7,8 +7,8 @@ import numpy as np
 from bfr_gpu.backends.numba.assign import ROW_SCRATCH, Outputs, assign_blocks
 from bfr_gpu.backends.numba.blending import blend_blocks
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks, list_bits
+from bfr_gpu.backends.numba.noting import keep_basis, notes_for, with_noted_totals
 from bfr_gpu.backends.numba.pairwise import CHUNK, neighbour_blocks, score_blocks
-from bfr_gpu.backends.numba.recalling import notes_for
 from bfr_gpu.backends.numba.screen import scratch_size
 from bfr_gpu.backends.numba.tables import (
     NO_GRID,
@@ -108,8 +108,8 @@ class NumbaBackend(NumpyBackend):
         )
         compared = candidates.shape[1]
         grid, screen = _integer_scans(prepared, n, compared, working)
-        tables = (prepared.exact, prepared.direct(working), grid, screen)
-        notes = notes_for(memo if compared == k else None, prepared.table)
+        direct = prepared.direct(working)
+        tables = (prepared.exact, direct, grid, screen)
         outputs = Outputs(
             _writable(weights),
             np.empty(n, np.int32) if out is None else out,
@@ -118,6 +118,14 @@ class NumbaBackend(NumpyBackend):
         )
         cycles = n * (12 + 2 * d + compared * (d + 2) / 32)
         totals = empty_totals(prepared, n, cycles, moments=moments)
+        extras = moments or distances or mahalanobis or prepared.table.cutoff < np.inf
+        notes = notes_for(
+            memo if compared == k else None,
+            prepared,
+            len(totals.lines),
+            with_moments=moments and weights is None,
+            only_labels=not extras and weights is None,
+        )
         scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen), len(notes.moved) + 1)
 
         def work(tickets: np.ndarray) -> None:
@@ -129,7 +137,7 @@ class NumbaBackend(NumpyBackend):
         run_blocks(len(totals.lines), work)
         peak = float(totals.lines[..., PEAK].max()) if distances else 0.0
         line, weight, accepted = add_up(totals, prepared)
-        return Assignment(
+        found = Assignment(
             labels=outputs.labels,
             distances=outputs.distances if distances else None,
             mahalanobis=outputs.mahalanobis if mahalanobis else None,
@@ -140,6 +148,11 @@ class NumbaBackend(NumpyBackend):
             moments=accepted if moments else None,
             evaluations=n * compared,
         )
+        if memo is not None and notes.writing:
+            keep_basis(memo, notes, prepared, direct.unit, found)
+        if memo is not None and notes.summed:
+            return with_noted_totals(memo, prepared, found) or self.assign(rows, prepared, out=out)
+        return found
 
     def clip_cost(
         self, found: Assignment, weights: np.ndarray | None, cap: float

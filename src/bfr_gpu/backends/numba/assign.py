@@ -8,16 +8,17 @@ from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
 from bfr_gpu.backends.numba.direct import transpose
 from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
+from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.picking import pick
-from bfr_gpu.backends.numba.recalling import Notes, recall_tile, write_notes
+from bfr_gpu.backends.numba.recalling import add_changes, add_rejected, recall_tile, write_notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
 from bfr_gpu.backends.numba.totals import Totals, accept_tile, add_rows, judge, line_of
 
-# In 4-byte values: three float64, a label and a gap per row come before the scans' space.
-ROW_SCRATCH = 8 * TILE
+# In 4-byte values: three float64, a label, a gap and a note per row precede the scans' space.
+ROW_SCRATCH = 9 * TILE
 # Settling one candidate costs about as much as scanning this many directly.
 _SETTLING_COST = 16
 _REST = 32  # tiles, before an integer scan that did not pay is tried again
@@ -41,8 +42,11 @@ def tile_candidates(rows: Rows, start: int, groups: np.ndarray, candidates: np.n
 
 @inlined
 def gather_tile(source: np.ndarray, rows: Rows, start: int, count: int, target: Pointer) -> None:
-    for i in range(count):
-        target[i] = source[rows.order[start + i] if len(rows.order) else start + i]
+    if count == TILE and not len(rows.order):
+        store(target, 0, load(address(source), start, TILE))
+    else:
+        for i in range(count):
+            target[i] = source[rows.order[start + i] if len(rows.order) else start + i]
 
 
 @inlined
@@ -114,10 +118,10 @@ def assign_blocks(
     near = view(address(scratch), np.float64)
     scaled, weights = advance(near, TILE), advance(near, 2 * TILE)
     labels = view(advance(near, 3 * TILE), np.int32)
-    gaps = advance(address(scratch), 7 * TILE)
+    gaps, words = advance(address(scratch), 7 * TILE), advance(labels, 2 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
     extras = totals.moments_at + len(out.weights) + len(out.distances) + len(out.mahalanobis)
-    only_labels = not (extras or notes.writing) and np.isnan(exact.cutoff)
+    costs_only = not (extras or notes.writing or notes.summed) and np.isnan(exact.cutoff)
     store(weights, 0, filled(load(weights, 0, TILE), 1.0))
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
@@ -128,11 +132,12 @@ def assign_blocks(
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
             results = (space, labels, notes.writing, gaps)
-            recalled = (
-                full
-                and notes.needed > 0
-                and recall_tile(notes, start, values, d, exact, screen, ids, space, labels)
-            )
+            recalled = False
+            if notes.needed:
+                gather_tile(notes.words, rows, start, count, words)
+                recalled = recall_tile(
+                    notes, words, values, count, d, exact, screen, ids, space, labels
+                )
             if not recalled and screen.words and rest <= 0:
                 settled = screen_tile(values, count, d, screen, exact, *results)
                 # Columns of very unequal size leave the screen too coarse to pay.
@@ -141,21 +146,26 @@ def assign_blocks(
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
                 coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, *results)
                 rest = _REST if coarse else rest - 1
-            cost = tile_cost(exact, values, d, labels) if only_labels and full else np.nan
-            if cost < np.inf:
+            cost = tile_cost(exact, values, d, labels) if costs_only and full else np.nan
+            if notes.summed:
+                add_changes(notes.mask, words, values, count, d, exact, labels, line)
+            elif cost < np.inf:
                 accept_tile(labels, cost, line, totals.spread)
             else:
                 if len(out.weights):
                     gather_tile(out.weights, rows, start, count, weights)
                 measure(exact, values, count, d, labels, near, scaled)
-                if notes.writing and full:
-                    write_notes(notes, start, labels, near, gaps, direct.unit)
+                if notes.writing:
+                    write_notes(notes, labels, near, gaps, direct.unit, words)
+                    _scatter_tile(words, rows, start, count, notes.words)
                 slots = view(space, np.int32)
                 judge(
                     count, labels, weights, near, scaled, exact.cutoff, line, totals.spread, slots
                 )
             if totals.moments_at:
                 add_rows(exact, values, count, d, labels, weights, line, totals)
+            if len(notes.rejected):
+                add_rejected(notes, block, values, count, d, exact, labels)
             _scatter_tile(labels, rows, start, count, out.labels)
             if len(out.distances):
                 _scatter_tile(near, rows, start, count, out.distances)

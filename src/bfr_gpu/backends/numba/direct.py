@@ -9,7 +9,6 @@ import numpy as np
 from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
 from bfr_gpu.backends.numba.machine import address, advance, keep_rolled
 from bfr_gpu.backends.numba.simd import (
-    bits,
     filled,
     fma,
     four_columns,
@@ -90,8 +89,8 @@ def score_all(
 
 
 @inlined
-def clear_wins(columns: Pointer, d: int, best: Vector, second: Vector, mask: int) -> int:
-    """A bit for each row whose lead is more than float32 rounding could account for."""
+def direct_gaps(columns: Pointer, d: int, best: Vector, second: Vector, mask: int) -> Vector:
+    """The gap between the two scores, less all that float32 rounding could account for."""
     best_score, next_score = view(best, np.float32), view(second, np.float32)
     norm = filled(best_score, 0.0)
     for j in range(d):
@@ -99,4 +98,4 @@ def clear_wins(columns: Pointer, d: int, best: Vector, second: Vector, mask: int
     # Each difference is off by a few roundings of the row's own size, which is `norm`.
     reach = root(norm * next_score) * (32 * _ROUNDING) + norm * (32 * _ROUNDING) ** 2
     relative = (2 * d + 4 * mask + 32) * _ROUNDING
-    return bits(fma(next_score, relative, best_score + reach + 1e-30) < next_score)
+    return next_score - fma(next_score, relative, best_score + reach + 1e-30)

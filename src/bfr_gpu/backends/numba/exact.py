@@ -55,26 +55,28 @@ def _difference(row: Pointer, centre: Pointer, j: int, metric: Vector) -> Vector
     return select(metric > 0.0, wide - load_like(centre, j, metric), 0.0)
 
 
+@inlined
+def score_of(row: Pointer, exact: Exact, label: int) -> float:
+    metric, width = address(exact.metric), exact.width
+    centre = advance(address(exact.centres), label * width)
+    factors = advance(address(exact.precision), label * width) if exact.by_precision else metric
+    if width == 4:
+        apart = _difference(row, centre, 0, load(metric, 0, 4))
+        return total(apart * apart * load(factors, 0, 4)) + exact.bias[label]
+    sums = filled(load(metric, 0, 8), 0.0)
+    for j in range(0, width, 8):
+        part = _difference(row, centre, j, load(metric, j, 8))
+        sums = fma(part * part, load(factors, j, 8), sums)
+    return total(sums) + exact.bias[label]
+
+
 @inner
 def settle(row: Pointer, exact: Exact, candidates: Pointer, count: int) -> int:
     """The candidate of lowest float64 score; among equals, the lowest-numbered."""
-    metric, width = address(exact.metric), exact.width
     best, picked = np.inf, candidates[0]
     for i in range(count):
         label = candidates[i]
-        centre = advance(address(exact.centres), label * width)
-        factors = advance(address(exact.precision), label * width) if exact.by_precision else metric
-        head = load(metric, 0, 4)
-        if width == 4:
-            apart = _difference(row, centre, 0, head)
-            score = total(apart * apart * load(factors, 0, 4))
-        else:
-            sums = filled(load(metric, 0, 8), 0.0)
-            for j in range(0, width, 8):
-                part = _difference(row, centre, j, load(metric, j, 8))
-                sums = fma(part * part, load(factors, j, 8), sums)
-            score = total(sums)
-        score += exact.bias[label]
+        score = score_of(row, exact, label)
         if score < best or (score == best and label < picked):
             best, picked = score, label
     return picked

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
-from bfr_gpu.backends.numba.direct import clear_wins, four_scores
+from bfr_gpu.backends.numba.direct import direct_gaps, four_scores
 from bfr_gpu.backends.numba.grid import four_gained_scores, four_plain_scores, grid_gaps, snap
 from bfr_gpu.backends.numba.machine import advance
 from bfr_gpu.backends.numba.simd import (
@@ -104,7 +104,8 @@ def pick(
                 store(gaps, first, (gap - root(doubt)) * grid.steps**-2)
         else:
             ranked = _rank_direct(block, d, direct, ids, n_ids, mask, later)
-            clear |= clear_wins(block, d, ranked[0], ranked[1], mask) << first
-            store(gaps, first, filled(load_block(gaps, 0), 0.0))
+            gap = direct_gaps(block, d, ranked[0], ranked[1], mask)
+            clear |= bits(gap > 0.0) << first
+            store(gaps, first, gap)
         store(picked, first, ranked[0] & mask)
     return 0 if n_ids == 1 else ~clear & present(count)
