@@ -120,6 +120,11 @@ def test_faults_are_named_with_a_remedy(save, text, message):
         read(save(text))
 
 
+def test_an_empty_file_is_called_so_when_columns_are_named(save):
+    with pytest.raises(ValueError, match="has no rows"):
+        open_source(save(""), keep=["id"])
+
+
 @pytest.mark.parametrize(
     ("text", "note"),
     [

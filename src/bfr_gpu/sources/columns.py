@@ -82,6 +82,9 @@ def choose_layout(
     available = _merge(header for _, header in headers)
     by_name = {name: _features(name, column.width) for name, column in available.items()}
     by_name = {f.name: [f] for features in by_name.values() for f in features} | by_name
+    no_rows = ValueError(f"{headers[0][0]} has no rows.")
+    if not available and headers[0][1].n_rows == 0:
+        raise no_rows
     _require([*(columns or ()), *exclude], by_name, headers[0][0], available)
     _require(keep, available, headers[0][0], available)
 
@@ -96,7 +99,7 @@ def choose_layout(
         if name not in widths and name not in keep
     ]
     if not features and headers[0][1].n_rows == 0:
-        raise ValueError(f"{headers[0][0]} has no rows.")
+        raise no_rows
     if not features:
         found = _some(f"{name!r} ({reason})" for name, reason in left_out) or "none"
         raise ValueError(f"{headers[0][0]} has no numeric columns to use. Left out: {found}.")
