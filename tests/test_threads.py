@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from bfr_gpu import Summary, open_source, threads
 from bfr_gpu.backends import get_backend
 from bfr_gpu.backends.protocol import Moments
+from bfr_gpu.sources import files
 from bfr_gpu.sources.batching import read_ahead
 
 
@@ -19,7 +20,8 @@ from bfr_gpu.sources.batching import read_ahead
 def small_pieces(monkeypatch):
     monkeypatch.setattr(threads, "_MOVED_BYTES", 50)
     monkeypatch.setattr(threads, "_COMPUTED_BYTES", 50)
-    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+    monkeypatch.setattr(files, "_LEAST_PIECE_BYTES", 50)
+    monkeypatch.setattr(threads, "thread_count", lambda: 6)
 
 
 @given(st.integers(0, 90), st.integers(1, 9), st.integers(0, 99))

@@ -16,12 +16,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from bfr_gpu import threads
 from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.options import FormatOptions
 from bfr_gpu.sources.paths import STDIN, given_paths, is_paths, is_pipe, is_url
 from bfr_gpu.sources.shards import Shard
-from bfr_gpu.threads import in_pieces
 
+_LEAST_PIECE_BYTES = 4 << 20
 _LIBRARY_ERRORS = (
     pa.ArrowException,
     OSError,
@@ -70,7 +71,9 @@ class File:
                 at += count
 
         if shared:
-            in_pieces(out, read)
+            # Short pieces would defeat the system's read-ahead. Half the cores are for the kernels.
+            readers = max(threads.thread_count() // 2, 1)
+            threads.in_pieces(out, read, max(len(out) // readers, _LEAST_PIECE_BYTES))
         else:
             read(slice(0, len(out)))
 
