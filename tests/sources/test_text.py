@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv as arrow_csv
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -118,6 +119,23 @@ def test_spellings_and_options(save, text, options, expected):
 def test_faults_are_named_with_a_remedy(save, text, message):
     with pytest.raises(ValueError, match=f"table.csv.*{message}"):
         read(save(text))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n\n\n"])
+def test_a_long_file_is_cut_only_between_rows(save, monkeypatch, ending):
+    read_csv, buffers = arrow_csv.read_csv, []
+
+    def in_one_block(source, options, *others):
+        assert not options.use_threads and options.block_size >= source.size()
+        buffers.append(source.size())
+        return read_csv(source, options, *others)
+
+    monkeypatch.setattr(arrow_csv, "read_csv", in_one_block)
+    rows = (f'{i},"a\n1,""b""\n{i}",{-i}' for i in range(40_000))
+    source = open_source(save(ending.join(["x,note,y", *rows])))
+    loads = [load.rows.copy() for load in source.loads(1 << 20)]
+    assert_array_equal(np.concatenate(loads), np.arange(40_000)[:, None] * [1, -1])
+    assert len(buffers) > 1 or ending == "\r"
 
 
 def test_an_empty_file_is_called_so_when_columns_are_named(save):

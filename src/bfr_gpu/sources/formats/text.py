@@ -27,6 +27,7 @@ from bfr_gpu.sources.formats.numerals import remedy, to_floats
 from bfr_gpu.sources.formats.totals import TotalsWatch
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.shards import MIB
+from bfr_gpu.threads import run_together
 
 _SAMPLE_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 20  # at least
@@ -156,7 +157,7 @@ class TextShard(FileShard):
         types = {n: pa.bool_() if n in dialect.booleans else pa.float64() for n in layout.widths}
         types |= dict.fromkeys(keep, pa.string())
         try:
-            table = self._read_table(piece, types, parallel=True)
+            table = self._read_in_parts(piece, types)
             may_have_empty_rows = all(table[n].null_count for n in layout.widths if n not in keep)
         except pa.ArrowInvalid:
             table = None
@@ -165,17 +166,29 @@ class TextShard(FileShard):
         numbers = {name: self._to_numbers(table[name], name, row) for name in layout.widths}
         return pa.table(numbers), table.select(keep).cast(layout.kept) if keep else None
 
-    def _read_table(
-        self, piece: bytes, types: dict[str, pa.DataType], parallel: bool, **parsing: Any
-    ) -> pa.Table:
+    def _read_in_parts(self, piece: bytes, types: dict[str, pa.DataType]) -> pa.Table:
+        """Arrow's own threaded reader can leave out its last blocks, with no error."""
+        size = max(MIB // 4, 256 * self._line_bytes)
+        parts = list(_cut_between_rows(piece, size, self._dialect.delimiter))
+        tables, unread = [None] * len(parts), iter(range(len(parts)))
+
+        def read() -> None:
+            for i in unread:
+                tables[i] = self._read_table(parts[i], types)
+
+        run_together(len(parts), read)
+        return pa.concat_tables(tables)
+
+    def _read_table(self, piece: bytes, types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
         # Arrow's threads would need the interpreter's lock to release Python's bytes.
         buffer = pa.allocate_buffer(len(piece) + 1)
         np.frombuffer(buffer, np.uint8)[:-1] = np.frombuffer(piece, np.uint8)
         np.frombuffer(buffer, np.uint8)[-1] = ord("\n")
-        share = max(MIB // 4, 256 * self._line_bytes) if parallel else len(buffer)
         return arrow_csv.read_csv(
             pa.BufferReader(buffer),
-            arrow_csv.ReadOptions(use_threads=parallel, block_size=share, column_names=self._names),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(buffer), column_names=self._names
+            ),
             arrow_csv.ParseOptions(
                 delimiter=self._dialect.delimiter, newlines_in_values=b'"' in piece, **parsing
             ),
@@ -198,7 +211,7 @@ class TextShard(FileShard):
 
         try:
             types = dict.fromkeys(names, pa.string())
-            return self._read_table(piece, types, parallel=False, invalid_row_handler=refuse)
+            return self._read_table(piece, types, invalid_row_handler=refuse)
         except pa.ArrowInvalid:
             if not ragged:
                 raise
@@ -230,6 +243,16 @@ class TextShard(FileShard):
                 f"read as a number. {remedy(cell, name)}"
             )
         return numbers
+
+
+def _cut_between_rows(piece: bytes, size: int, delimiter: str) -> Iterator[bytes]:
+    start = end = 0
+    while end < len(piece):
+        end = piece.find(b"\n", end + size) + 1 or len(piece)
+        part = piece[start:end]
+        if end == len(piece) or not _ends_inside_quotes(part, delimiter):
+            yield part
+            start = end
 
 
 def _ends_inside_quotes(piece: bytes, delimiter: str) -> bool:
