@@ -131,6 +131,7 @@ def test_a_long_file_is_cut_only_between_rows(save, monkeypatch, ending):
         return read_csv(source, options, *others)
 
     monkeypatch.setattr(arrow_csv, "read_csv", in_one_block)
+    monkeypatch.setattr("bfr_gpu.sources.formats.text.thread_count", lambda: 8)
     rows = (f'{i},"a\n1,""b""\n{i}",{-i}' for i in range(40_000))
     source = open_source(save(ending.join(["x,note,y", *rows])))
     loads = [load.rows.copy() for load in source.loads(1 << 20)]

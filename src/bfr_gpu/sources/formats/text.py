@@ -27,7 +27,7 @@ from bfr_gpu.sources.formats.numerals import remedy, to_floats
 from bfr_gpu.sources.formats.totals import TotalsWatch
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.shards import MIB
-from bfr_gpu.threads import run_together
+from bfr_gpu.threads import run_together, thread_count
 
 _SAMPLE_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 20  # at least
@@ -168,7 +168,7 @@ class TextShard(FileShard):
 
     def _read_in_parts(self, piece: bytes, types: dict[str, pa.DataType]) -> pa.Table:
         """Arrow's own threaded reader can leave out its last blocks, with no error."""
-        size = max(MIB // 4, 256 * self._line_bytes)
+        size = max(MIB // 4, 256 * self._line_bytes, len(piece) // thread_count())
         parts = list(_cut_between_rows(piece, size, self._dialect.delimiter))
         tables, unread = [None] * len(parts), iter(range(len(parts)))
 
