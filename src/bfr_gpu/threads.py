@@ -66,18 +66,29 @@ def run_together(most_threads: int, work: Callable[[], None]) -> None:
         future.result()
 
 
+def each(count: int, compute: Callable[[int], Any], most_threads: int = MOST_THREADS) -> list[Any]:
+    """`compute(i)` for every i below `count`. Calls come in any order, and results in order."""
+    results: list[Any] = [None] * count
+    untaken = iter(range(count))
+
+    def take_turns() -> None:
+        for i in untaken:
+            results[i] = compute(i)
+
+    run_together(min(count, most_threads), take_turns)
+    return results
+
+
 def in_pieces(
     rows: np.ndarray, work: Callable[[slice], object], piece_bytes: int | None = None
 ) -> None:
     """Call `work` on slices that cover `rows`, in any order."""
     n_pieces = max(1, min(rows.nbytes // (piece_bytes or _MOVED_BYTES), len(rows)))
-    pieces = iter(range(n_pieces))
 
-    def take_pieces() -> None:
-        for i in pieces:
-            work(slice(i * len(rows) // n_pieces, (i + 1) * len(rows) // n_pieces))
+    def do_piece(i: int) -> None:
+        work(slice(i * len(rows) // n_pieces, (i + 1) * len(rows) // n_pieces))
 
-    run_together(min(n_pieces, _MOST_MOVERS), take_pieces)
+    each(n_pieces, do_piece, _MOST_MOVERS)
 
 
 def copy(out: np.ndarray, rows: np.ndarray) -> None:

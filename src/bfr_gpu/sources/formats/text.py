@@ -27,7 +27,7 @@ from bfr_gpu.sources.formats.numerals import remedy, to_floats
 from bfr_gpu.sources.formats.totals import TotalsWatch
 from bfr_gpu.sources.options import spell
 from bfr_gpu.sources.shards import MIB
-from bfr_gpu.threads import run_together, thread_count
+from bfr_gpu.threads import each, thread_count
 
 _SAMPLE_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 20  # at least
@@ -170,14 +170,7 @@ class TextShard(FileShard):
         """Arrow's own threaded reader can leave out its last blocks, with no error."""
         size = max(MIB // 4, 256 * self._line_bytes, len(piece) // thread_count())
         parts = list(_cut_between_rows(piece, size, self._dialect.delimiter))
-        tables, unread = [None] * len(parts), iter(range(len(parts)))
-
-        def read() -> None:
-            for i in unread:
-                tables[i] = self._read_table(parts[i], types)
-
-        run_together(len(parts), read)
-        return pa.concat_tables(tables)
+        return pa.concat_tables(each(len(parts), lambda i: self._read_table(parts[i], types)))
 
     def _read_table(self, piece: bytes, types: dict[str, pa.DataType], **parsing: Any) -> pa.Table:
         # Arrow's threads would need the interpreter's lock to release Python's bytes.
