@@ -20,7 +20,15 @@ from bfr_gpu.backends.numba.tables import (
 )
 from bfr_gpu.backends.numba.threads import block_count, run_blocks
 from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
-from bfr_gpu.backends.numba.totals import COST, N_INVALID, PEAK, add_up, empty_totals
+from bfr_gpu.backends.numba.totals import (
+    COST,
+    N_INVALID,
+    PEAK,
+    add_up,
+    copy_room,
+    empty_totals,
+    with_copies,
+)
 from bfr_gpu.backends.numba.unit import normalise_blocks
 from bfr_gpu.backends.numpy import NumpyBackend, drawn_rows
 from bfr_gpu.backends.protocol import Assignment, Draw, Lottery, Memo, Moments, Shortlist, Table
@@ -35,8 +43,8 @@ def _stage(d: int, dtype: Any) -> np.ndarray:
 
 
 def _columns_size(d: int) -> int:
-    """For a transposed tile, and after it the same on the grid."""
-    return (d + 4 + d // 2 + 1) * TILE
+    """For a transposed tile."""
+    return (d + 4) * TILE
 
 
 def _writable(weights: np.ndarray | None) -> np.ndarray:
@@ -116,40 +124,43 @@ class NumbaBackend(NumpyBackend):
             np.empty(n) if distances else _NOTHING,
             np.empty(n) if mahalanobis else _NOTHING,
         )
-        cycles = n * (12 + 2 * d + compared * (d + 2) / 32)
-        totals = empty_totals(prepared, n, cycles, moments=moments)
-        extras = moments or distances or mahalanobis or prepared.table.cutoff < np.inf
+        only_labels = weights is None and not (
+            moments or distances or mahalanobis or prepared.table.cutoff < np.inf
+        )
         notes = notes_for(
             memo if compared == k else None,
             prepared,
-            len(totals.lines),
             with_moments=moments and weights is None,
-            only_labels=not extras and weights is None,
+            only_labels=only_labels,
+        )
+        cycles = n * (12 + 2 * d + compared * (d + 2) / 32)
+        totals = with_copies(
+            empty_totals(prepared, n, cycles, moments=moments, sorts_rejected=notes.summing), n
         )
         scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen), len(notes.moved) + 1)
 
         def work(tickets: np.ndarray) -> None:
             assign_blocks(
-                tickets, tiles, *tables, groups, candidates, notes, outputs, totals,
-                _stage(d, working), aligned_zeros(scratch, np.float32),
+                tickets, tiles, *tables, groups, candidates, notes, only_labels, outputs, totals,
+                copy_room(totals), _stage(d, working), aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)
-        peak = float(totals.lines[..., PEAK].max()) if distances else 0.0
-        line, weight, accepted = add_up(totals, prepared)
+        peak = float(totals.lines[:, PEAK].max()) if distances else 0.0
+        sums = add_up(totals, prepared)
         found = Assignment(
             labels=outputs.labels,
             distances=outputs.distances if distances else None,
             mahalanobis=outputs.mahalanobis if mahalanobis else None,
-            weight=weight,
-            cost=float(line[COST]),
+            weight=sums.weight,
+            cost=float(sums.line[COST]),
             peak_cost=peak,
-            n_invalid=int(line[N_INVALID]),
-            moments=accepted if moments else None,
+            n_invalid=int(sums.line[N_INVALID]),
+            moments=sums.accepted if moments else None,
             evaluations=n * compared,
         )
         if memo is not None and notes.writing:
-            keep_basis(memo, notes, prepared, direct.unit, found)
+            keep_basis(memo, notes, prepared, direct.unit, sums)
         if memo is not None and notes.summed:
             return with_noted_totals(memo, prepared, found) or self.assign(rows, prepared, out=out)
         return found
@@ -180,13 +191,14 @@ class NumbaBackend(NumpyBackend):
         def work(tickets: np.ndarray) -> None:
             draw_blocks(
                 tickets, tiles, prepared.exact, *given, terms, drawn, totals,
-                _stage(d, working_type(rows)), np.empty(3 * TILE, np.int64),
+                _stage(d, working_type(rows)), np.empty(6 * TILE, np.int64),
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)
         positions = np.empty(np.bitwise_count(drawn.view(np.uint64)).sum(), np.int64)
         list_bits(drawn, positions)
-        return drawn_rows(rows, weights, found, lottery, positions, add_up(totals, prepared)[2])
+        fringe = add_up(totals, prepared).accepted
+        return drawn_rows(rows, weights, found, lottery, positions, fringe)
 
     def scores(self, rows: np.ndarray, prepared: Layouts, *, root: bool = False) -> np.ndarray:
         (n, d), k, wide = rows.shape, prepared.k, np.dtype(np.float64)
@@ -223,8 +235,8 @@ class NumbaBackend(NumpyBackend):
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)
-        line, _, moments = add_up(totals, prepared)
-        return moments, float(line[COST]), n * compared
+        sums = add_up(totals, prepared)
+        return sums.accepted, float(sums.line[COST]), n * compared
 
     def neighbours(
         self, queries: np.ndarray, points: np.ndarray, count: int

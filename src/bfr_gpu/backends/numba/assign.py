@@ -5,17 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
-from bfr_gpu.backends.numba.direct import transpose
 from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
-from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
+from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.picking import pick
-from bfr_gpu.backends.numba.recalling import add_changes, add_rejected, recall_tile, write_notes
+from bfr_gpu.backends.numba.recalling import add_changes, recall_tile, write_notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
-from bfr_gpu.backends.numba.totals import Totals, accept_tile, add_rows, judge, line_of
+from bfr_gpu.backends.numba.totals import (
+    Totals,
+    accept_tile,
+    add_rows,
+    fold_copies,
+    judge,
+    open_copies,
+    open_line,
+)
 
 # In 4-byte values: three float64, a label, a gap and a note per row precede the scans' space.
 ROW_SCRATCH = 9 * TILE
@@ -58,6 +65,9 @@ def _scatter_tile(source: Pointer, rows: Rows, start: int, count: int, array: np
             target[order[i]] = source[i]
     elif count == TILE:
         store(target, start, load(source, 0, TILE))
+        # Stores finish in order, so one that waited for memory would hold up the next tile's.
+        for i in range(0, TILE, 64 // array.itemsize):
+            prefetch(target, start + 2 * TILE + i)
     else:
         for i in range(count):
             target[start + i] = source[i]
@@ -79,11 +89,10 @@ def _scan_tile(
 ) -> bool:
     """Write each row's best centre. Returns whether the grid was tried and proved too coarse."""
     exact, direct, grid = tables
-    transpose(values, count, d, direct, columns)
-    ahead, too_coarse = advance(values, max(2 * TILE * d, _LEAST_AHEAD)), False
+    too_coarse = False
     while True:
         unsure = pick(
-            columns, count, d, direct, grid, on_grid, ids, n_ids, picked, ahead, noting, gaps
+            values, count, d, direct, grid, on_grid, ids, n_ids, columns, picked, noting, gaps
         )
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
             break
@@ -109,8 +118,10 @@ def assign_blocks(
     groups: np.ndarray,
     candidates: np.ndarray,
     notes: Notes,
+    only_labels: bool,
     out: Outputs,
     totals: Totals,
+    copy_room: np.ndarray,
     stage: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
@@ -120,14 +131,16 @@ def assign_blocks(
     labels = view(advance(near, 3 * TILE), np.int32)
     gaps, words = advance(address(scratch), 7 * TILE), advance(labels, 2 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
-    extras = totals.moments_at + len(out.weights) + len(out.distances) + len(out.mahalanobis)
-    costs_only = not (extras or notes.writing or notes.summed) and np.isnan(exact.cutoff)
+    costs_only = only_labels and not (notes.writing or notes.summed)
+    # The screen fetches ahead by itself, in step with its longer work.
+    ahead = 0 if screen.words else max(TILE * d, _LEAST_AHEAD)
     store(weights, 0, filled(load(weights, 0, TILE), 1.0))
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        line, rest = line_of(totals, block), 0
+        kept = open_line(totals, block)
+        line, rest = open_copies(totals, kept, copy_room), 0
         for tile in range(first_tile, last_tile):
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
@@ -146,7 +159,7 @@ def assign_blocks(
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
                 coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, *results)
                 rest = _REST if coarse else rest - 1
-            cost = tile_cost(exact, values, d, labels) if costs_only and full else np.nan
+            cost = tile_cost(exact, values, d, labels, ahead) if costs_only and full else np.nan
             if notes.summed:
                 add_changes(notes.mask, words, values, count, d, exact, labels, line)
             elif cost < np.inf:
@@ -154,7 +167,7 @@ def assign_blocks(
             else:
                 if len(out.weights):
                     gather_tile(out.weights, rows, start, count, weights)
-                measure(exact, values, count, d, labels, near, scaled)
+                measure(exact, values, count, d, labels, near, scaled, ahead)
                 if notes.writing:
                     write_notes(notes, labels, near, gaps, direct.unit, words)
                     _scatter_tile(words, rows, start, count, notes.words)
@@ -163,11 +176,12 @@ def assign_blocks(
                     count, labels, weights, near, scaled, exact.cutoff, line, totals.spread, slots
                 )
             if totals.moments_at:
-                add_rows(exact, values, count, d, labels, weights, line, totals)
-            if len(notes.rejected):
-                add_rejected(notes, block, values, count, d, exact, labels)
+                add_rows(
+                    exact, values, count, d, labels, weights, line, totals, view(space, np.int64)
+                )
             _scatter_tile(labels, rows, start, count, out.labels)
             if len(out.distances):
                 _scatter_tile(near, rows, start, count, out.distances)
             if len(out.mahalanobis):
                 _scatter_tile(scaled, rows, start, count, out.mahalanobis)
+        fold_copies(totals, kept, line)

@@ -23,7 +23,7 @@ from bfr_gpu.backends.numba.simd import (
 )
 from bfr_gpu.backends.numba.tables import Direct, Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, present
-from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, line_of
+from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, open_line
 
 _LEAST_SHARE = 3e-4
 
@@ -122,7 +122,7 @@ def blend_blocks(
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        line = line_of(totals, block)
+        line = open_line(totals, block)
         for tile in range(first_tile, last_tile):
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids = tile_candidates(rows, start, groups, candidates)

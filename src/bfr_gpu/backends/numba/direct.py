@@ -9,6 +9,7 @@ import numpy as np
 from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
 from bfr_gpu.backends.numba.machine import address, advance, keep_rolled
 from bfr_gpu.backends.numba.simd import (
+    convert,
     filled,
     fma,
     four_columns,
@@ -21,22 +22,36 @@ from bfr_gpu.backends.numba.simd import (
 from bfr_gpu.backends.numba.tables import Direct
 from bfr_gpu.backends.numba.tiles import TILE
 
-_ROWS_AT_ONCE = REGISTER_BYTES // 4
+ROWS_AT_ONCE = REGISTER_BYTES // 4
 _ROUNDING = 2.0**-24
+
+
+@inlined
+def shifted_columns(
+    values: Pointer, first: int, j: int, d: int, table: Direct
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """(x - origin) * scale in columns j to j + 3, for the rows from `first` on."""
+    origin, scale = advance(address(table.origin), j), advance(address(table.scale), j)
+    a, b, c, e = four_columns(values, first * d + j, d)
+    return (
+        convert((a - origin[0]) * scale[0], table.centres.dtype),
+        convert((b - origin[1]) * scale[1], table.centres.dtype),
+        convert((c - origin[2]) * scale[2], table.centres.dtype),
+        convert((e - origin[3]) * scale[3], table.centres.dtype),
+    )
 
 
 @inner
 def transpose(values: Pointer, count: int, d: int, table: Direct, columns: Pointer) -> None:
     """Write (x - origin) * scale to columns[j * TILE + row]."""
-    origin, scale = address(table.origin), address(table.scale)
-    for first in range(0, count, _ROWS_AT_ONCE):
+    for first in range(0, count, ROWS_AT_ONCE):
         for j in range(0, d, 4):
-            a, b, c, e = four_columns(values, first * d + j, d)
+            a, b, c, e = shifted_columns(values, first, j, d, table)
             at = j * TILE + first
-            store(columns, at, (a - origin[j]) * scale[j])
-            store(columns, at + TILE, (b - origin[j + 1]) * scale[j + 1])
-            store(columns, at + 2 * TILE, (c - origin[j + 2]) * scale[j + 2])
-            store(columns, at + 3 * TILE, (e - origin[j + 3]) * scale[j + 3])
+            store(columns, at, a)
+            store(columns, at + TILE, b)
+            store(columns, at + 2 * TILE, c)
+            store(columns, at + 3 * TILE, e)
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import REGISTER_BYTES, Pointer, Vector, inlined, inner
-from bfr_gpu.backends.numba.machine import address, advance, keep_rolled
+from bfr_gpu.backends.numba.machine import address, advance, keep_rolled, prefetch
 from bfr_gpu.backends.numba.simd import (
     convert,
     filled,
@@ -89,9 +89,14 @@ def _four_places(picked: Pointer, i: int, width: int) -> tuple[int, int, int, in
 
 @inlined
 def _four_differences(
-    rows: Pointer, d: int, exact: Exact, places: tuple[int, ...], j: int, like: Vector
+    rows: Pointer, d: int, exact: Exact, places: tuple[int, ...], j: int, like: Vector, ahead: int
 ) -> Vector:
-    """Part of four rows less their centres. Past a row's end, lanes hold rubbish."""
+    """Part of four rows less their centres. Past a row's end, lanes hold rubbish.
+
+    As many values are fetched `ahead`: spread over this slow loop, memory costs no time.
+    """
+    for at in range(0, 4 * lane_count(like), 16):
+        prefetch(rows, ahead + 4 * j + at)
     wide = convert(load_four(advance(rows, j), (0, d, 2 * d, 3 * d), like), np.float64)
     return wide - load_four(advance(address(exact.centres), j), places, like)
 
@@ -107,6 +112,7 @@ def measure(
     picked: Pointer,
     near: Pointer,
     scaled: Pointer,
+    ahead: int,
 ) -> None:
     """Each row's squared distance and squared Mahalanobis distance to the centre it picked."""
     metric, precision = address(exact.metric), address(exact.precision)
@@ -118,21 +124,19 @@ def measure(
         for j in range(0, width, lane_count(like)):
             keep_rolled()
             factor = load_four(advance(metric, j), _SAME, like)
-            apart = select(factor > 0.0, _four_differences(rows, d, exact, places, j, like), 0.0)
-            square = apart * apart
+            apart = _four_differences(rows, d, exact, places, j, like, ahead)
+            square = select(factor > 0.0, apart * apart, 0.0)
             plain = fma(square, factor, plain)
             if len(exact.precision):
                 weighted = fma(square, load_four(advance(precision, j), places, like), weighted)
-        store(near, i, four_totals(plain))
-        if len(exact.precision):
-            store(scaled, i, four_totals(weighted))
-        else:
-            store(scaled, i, filled(load(scaled, i, 4), 0.0))
+        distances, tested = four_totals(plain, weighted)
+        store(near, i, distances)
+        store(scaled, i, tested)
 
 
 @by_width
 def tile_cost(
-    width: int, like: Vector, exact: Exact, values: Pointer, d: int, picked: Pointer
+    width: int, like: Vector, exact: Exact, values: Pointer, d: int, picked: Pointer, ahead: int
 ) -> float:
     """The sum of a full tile's squared distances, which is much cheaper than each of them."""
     metric = address(exact.metric)
@@ -143,7 +147,7 @@ def tile_cost(
             squares = zero
             for i in range(first, first + 16, 4):
                 places = _four_places(picked, i, width)
-                apart = _four_differences(advance(values, i * d), d, exact, places, j, like)
+                apart = _four_differences(advance(values, i * d), d, exact, places, j, like, ahead)
                 squares = fma(apart, apart, squares)
             factor = load_four(advance(metric, j), _SAME, like)
             cost = fma(select(factor > 0.0, squares, 0.0), factor, cost)

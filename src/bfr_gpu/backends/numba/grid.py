@@ -9,37 +9,46 @@ from typing import Any
 
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
+from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined, inner
+from bfr_gpu.backends.numba.direct import ROWS_AT_ONCE, shifted_columns
 from bfr_gpu.backends.numba.machine import address, keep_rolled, pair_dot, scaled_pairs
 from bfr_gpu.backends.numba.simd import (
     ROUNDER,
     convert,
     filled,
     fma,
+    load,
     load_block,
     maximum,
     select,
     store,
     view,
 )
-from bfr_gpu.backends.numba.tables import GRID_OFFSET, GRID_REACH, Grid
+from bfr_gpu.backends.numba.tables import GRID_OFFSET, GRID_REACH, Direct, Grid
 from bfr_gpu.backends.numba.tiles import TILE
 
 _USUAL_NORM = GRID_REACH / 2
 
 
 @inlined
-def snap(columns: Pointer, d: int, grid: Grid, pairs: Pointer) -> Vector:
-    """Write the rows as pairs of int16, and return their squared norms before rounding."""
-    norm = filled(load_block(columns, 0), 0.0)
-    for j in range(0, d, 2):
-        keep_rolled()
-        even = load_block(columns, j * TILE) * grid.steps
-        odd = load_block(columns, (j + 1) * TILE) * grid.steps if j + 1 < d else filled(even, 0.0)
-        norm = fma(even, even, fma(odd, odd, norm))
-        low, high = view(even + ROUNDER, np.int32), view(odd + ROUNDER, np.int32)
-        store(pairs, j // 2 * TILE, (low & 0xFFFF) | (high << 16))
-    return norm
+def _as_pair(even: Vector, odd: Vector, steps: float) -> Vector:
+    low, high = fma(even, steps, ROUNDER), fma(odd, steps, ROUNDER)
+    return (view(low, np.int32) & 0xFFFF) | (view(high, np.int32) << 16)
+
+
+@inner
+def snap(
+    values: Pointer, count: int, d: int, table: Direct, grid: Grid, norms: Pointer, pairs: Pointer
+) -> None:
+    """Transpose the rows into pairs of int16, and write their squared norms before rounding."""
+    for first in range(0, count, ROWS_AT_ONCE):
+        norm = filled(load(norms, first, ROWS_AT_ONCE), 0.0)
+        for j in range(0, d, 4):
+            a, b, c, e = shifted_columns(values, first, j, d, table)
+            store(pairs, j // 2 * TILE + first, _as_pair(a, b, grid.steps))
+            store(pairs, (j // 2 + 1) * TILE + first, _as_pair(c, e, grid.steps))
+            norm = norm + fma(a, a, fma(b, b, fma(c, c, e * e)))
+        store(norms, first, norm * grid.steps**2)
 
 
 @inlined

@@ -11,20 +11,23 @@ from bfr_gpu.backends.numba.simd import (
     convert,
     filled,
     fma,
-    gather,
+    highest,
     load,
     load_like,
     maximum,
     select,
+    store,
     total,
     view,
 )
 from bfr_gpu.backends.numba.tables import Exact
-from bfr_gpu.backends.numba.tiles import TILE, Rows, copy_row, next_block
-from bfr_gpu.backends.numba.totals import WEIGHTS, Totals, add_rows, line_of
+from bfr_gpu.backends.numba.tiles import TILE, Rows, copy_row, next_block, present
+from bfr_gpu.backends.numba.totals import WEIGHTS, Totals, add_rows, open_line
+from bfr_gpu.backends.protocol import INVALID
 
 # The lottery's numbers: per cost, the most per weight, the key's halves, first row, isolate all.
 Terms = tuple[float, float, int, int, int, bool]
+_AHEAD = 8 * TILE
 _scramble = inlined(scramble)
 
 
@@ -56,31 +59,34 @@ def clip_costs(distances: np.ndarray, weights: np.ndarray, cap: float) -> tuple[
 
 
 @inlined
-def _draw_lanes(
-    at: int,
-    distances: Vector,
+def _random_numbers(start: int, terms: Terms) -> Vector:
+    """The random uint32 of each row in a tile."""
+    _, _, key_low, key_high, first_row, _ = terms
+    lanes = convert(load(address(LANE_NUMBERS), 0, TILE), np.uint32)
+    low, high = lanes + (first_row + start), filled(lanes, (first_row + start) >> 32)
+    return _scramble(low, select(low < lanes, high + 1, high), key_low, key_high)
+
+
+@inlined
+def _contenders(
+    start: int,
+    numbers: Vector,
     labels: Pointer,
+    distances: Pointer,
     weights: np.ndarray,
-    per_weight: Pointer,
     terms: Terms,
-) -> tuple[int, int]:
-    """A bit for each row that is drawn, and one for each that belongs to a fringe."""
-    per_cost, most_per_weight, key_low, key_high, first_row, isolate_all = terms
-    label, weight = load_like(labels, at, distances), _weights_at(weights, at, distances)
-    lanes = convert(load_like(address(LANE_NUMBERS), 0, distances), np.uint32)
-    low, high = lanes + (first_row + at), filled(lanes, (first_row + at) >> 32)
-    high = select(low < lanes, high + 1, high)
-    random = fma(convert(_scramble(low, high, key_low, key_high), np.float64), 2.0**-32, 2.0**-33)
-    rejected = (label < -1) & (weight > 0.0)
-    # Few rows come near being drawn, and looking up each one's cluster is slow.
-    chance = weight * fma(distances, per_cost, most_per_weight)
-    if not (isolate_all or bits(random < chance)):
-        return 0, bits(rejected & (chance < 1.0))
-    picked = maximum(maximum(label, filled(label, -2) - label), 0)
-    chance = weight * fma(distances, per_cost, gather(per_weight, picked))
-    if isolate_all:
-        chance = select(rejected, filled(chance, 1.0), chance)
-    return bits(random < chance), bits(rejected & (chance < 1.0))
+) -> int:
+    """A bit for each row of a full tile that is rejected, or that the best chance would draw."""
+    per_cost, most_per_weight = terms[:2]
+    best = filled(load(distances, start, 16), 0.0)
+    for at in range(start, start + TILE, 16):
+        prefetch(labels, at + _AHEAD)
+        prefetch(distances, at + _AHEAD)
+        prefetch(distances, at + _AHEAD + 8)
+        chance = fma(load(distances, at, 16), per_cost, most_per_weight)
+        best = maximum(chance * _weights_at(weights, at, chance), best)
+    limit = np.uint32(min(highest(best) * 2.0**32, 2.0**32 - 1))
+    return bits(numbers <= limit) | bits(load(labels, start, TILE) < INVALID)
 
 
 @inner
@@ -105,7 +111,7 @@ def _add_fringe(
         copy_row(rows, row, advance(stage, i * rows.d))
         members[i], shares[i] = -2 - labels[row], weights[row] if len(weights) else 1.0
         line[WEIGHTS + 2 * members[i]] += shares[i]
-    add_rows(exact, stage, count, rows.d, members, shares, line, totals)
+    add_rows(exact, stage, count, rows.d, members, shares, line, totals, advance(queue, 3 * TILE))
 
 
 @kernel
@@ -124,32 +130,38 @@ def draw_blocks(
     scratch: np.ndarray,
 ) -> None:
     """Set a bit in each tile's word of `drawn`, and add up the fringe in `totals`."""
-    given = (address(labels), weights, address(per_weight), terms)
-    queue, adding = address(scratch), (rows, exact, labels, weights)
+    per_cost, isolate_all = terms[0], terms[-1]
+    found, near, odds = address(labels), address(distances), address(per_weight)
+    random, queue = view(address(scratch), np.uint32), advance(address(scratch), TILE)
+    adding = (rows, exact, labels, weights)
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
-        line, count = line_of(totals, block), np.int64(0)
+        line, count = open_line(totals, block), np.int64(0)
         for tile in range(first_tile, last_tile):
-            start, won, fringe = tile * TILE, 0, 0
+            start, won, numbers = tile * TILE, 0, _random_numbers(tile * TILE, terms)
+            store(random, 0, numbers)
             if start + TILE <= rows.n:
-                for i in range(0, TILE, 16):
-                    found = _draw_lanes(start + i, load(address(distances), start + i, 16), *given)
-                    won, fringe = won | found[0] << i, fringe | found[1] << i
+                left = _contenders(start, numbers, found, near, weights, terms)
             else:
-                for i in range(rows.n - start):
-                    found = _draw_lanes(start + i, load(address(distances), start + i, 1), *given)
-                    won, fringe = won | found[0] << i, fringe | found[1] << i
+                left = present(rows.n - start)
+            while left:
+                i, left = first_bit(left), left & left - 1
+                row, label = start + i, found[start + i]
+                weight = address(weights)[row] if len(weights) else 1.0
+                rejected = label < INVALID and weight > 0
+                chance = weight * (per_cost * near[row] + odds[max(label, -2 - label, 0)])
+                chance = 1.0 if rejected and isolate_all else chance
+                won |= ((random[i] + 0.5) * 2.0**-32 < chance) << i
+                if rejected and chance < 1:
+                    # Fringe rows are scattered, so they queue while memory delivers them.
+                    prefetch(address(rows.data), row * rows.d * rows.itemsize)
+                    queue[count], count = row, count + 1
+                    if count == TILE:
+                        _add_fringe(*adding, queue, count, line, totals, address(stage))
+                        count = np.int64(0)
             drawn[tile] = won
-            # Fringe rows are scattered, so they queue while memory delivers them.
-            while fringe:
-                queue[count] = start + first_bit(fringe)
-                prefetch(address(rows.data), queue[count] * rows.d * rows.itemsize)
-                fringe, count = fringe & fringe - 1, count + 1
-                if count == TILE:
-                    _add_fringe(*adding, queue, count, line, totals, address(stage))
-                    count = np.int64(0)
         _add_fringe(*adding, queue, count, line, totals, address(stage))
 
 

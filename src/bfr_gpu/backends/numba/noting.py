@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bfr_gpu.backends.numba.tables import Layouts, aligned_zeros
+from bfr_gpu.backends.numba.tables import Layouts
+from bfr_gpu.backends.numba.totals import COST, N_INVALID, Sums
 from bfr_gpu.backends.protocol import Assignment, Memo
 
 _MOST_CENTRES = 1 << 16  # a note has no room for a larger pick
@@ -17,7 +18,7 @@ _LEAST_TABLE = 1200  # without sums, a smaller one is scanned as quickly as note
 _CENTRES_PER_MOVED = 64
 _GLANCED_AT = 64  # notes, to see whether most leads have been closed
 _ROWS_PER_SUM = 4  # so that the sums take at most half as much memory as the labels
-_NO_IDS, _NO_SUMS = np.empty(0, np.int32), np.empty((0, 0))
+_NO_IDS = np.empty(0, np.int32)
 
 
 class Notes(NamedTuple):
@@ -26,7 +27,7 @@ class Notes(NamedTuple):
     words: np.ndarray = _NO_IDS  # int32: a float32 lead, whose lowest bits hold the pick
     mask: int = 0  # of those bits
     writing: bool = False
-    rejected: np.ndarray = _NO_SUMS  # for each block, room for the rejected rows' moments
+    summing: bool = False  # the first moments of all rows are kept with the notes
     needed: int = 0  # a lead must be above these bits to stand; 0 unless notes are being read
     moved: np.ndarray = _NO_IDS  # the centres that drifted further than that allows for
     summed: bool = False  # totals take only the changes from the noted picks
@@ -41,7 +42,7 @@ class _Basis(NamedTuple):
 
 
 def notes_for(
-    memo: Memo | None, layouts: Layouts, n_blocks: int, *, with_moments: bool, only_labels: bool
+    memo: Memo | None, layouts: Layouts, *, with_moments: bool, only_labels: bool
 ) -> Notes:
     """`with_moments` says that the scan adds up the moments of unweighted rows."""
     table, k, d = layouts.table, layouts.k, layouts.d
@@ -51,8 +52,7 @@ def notes_for(
     notes, basis = Notes(memo.notes, (1 << (k - 1).bit_length()) - 1), memo.basis
     if basis is None:
         if with_moments and _ROWS_PER_SUM * k * d <= len(memo.notes):
-            room = aligned_zeros(n_blocks * k * 2 * layouts.exact.width).reshape(n_blocks, -1)
-            return notes._replace(writing=True, rejected=room)
+            return notes._replace(writing=True, summing=True)
         return notes._replace(writing=k >= 32 and k * (d + 8) >= _LEAST_TABLE)
     same_shape = basis.centres.shape == (k, d)
     return _to_read(notes, basis, table.centres, only_labels) if same_shape else Notes()
@@ -73,12 +73,10 @@ def _to_read(notes: Notes, basis: _Basis, centres: np.ndarray, only_labels: bool
     )
 
 
-def keep_basis(memo: Memo, notes: Notes, layouts: Layouts, unit: float, found: Assignment) -> None:
-    first = None
-    if notes.rejected.size and found.moments is not None and not found.n_invalid:
-        rejected = notes.rejected.reshape(len(notes.rejected), layouts.k, -1)[..., : layouts.d]
-        first = found.moments.first + rejected.sum(axis=0)
-    memo.basis = _Basis(layouts.table.centres, unit, found.weight, found.cost, first)
+def keep_basis(memo: Memo, notes: Notes, layouts: Layouts, unit: float, sums: Sums) -> None:
+    whole = notes.summing and not sums.line[N_INVALID]
+    first = sums.accepted.first + sums.rejected_first if whole else None
+    memo.basis = _Basis(layouts.table.centres, unit, sums.weight, float(sums.line[COST]), first)
 
 
 def with_noted_totals(memo: Memo, layouts: Layouts, changes: Assignment) -> Assignment | None:

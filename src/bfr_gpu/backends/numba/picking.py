@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
-from bfr_gpu.backends.numba.direct import direct_gaps, four_scores
+from bfr_gpu.backends.numba.direct import direct_gaps, four_scores, transpose
 from bfr_gpu.backends.numba.grid import four_gained_scores, four_plain_scores, grid_gaps, snap
 from bfr_gpu.backends.numba.machine import advance
 from bfr_gpu.backends.numba.simd import (
@@ -22,7 +22,7 @@ from bfr_gpu.backends.numba.simd import (
     view,
 )
 from bfr_gpu.backends.numba.tables import Direct, Grid
-from bfr_gpu.backends.numba.tiles import TILE, prefetch_more, present
+from bfr_gpu.backends.numba.tiles import present
 
 _Pair = tuple[Vector, Vector]
 
@@ -37,20 +37,15 @@ def _rank(scores: Vector, i: int, mask: int, ranked: _Pair) -> _Pair:
 def _ranker(four_scores: Callable[..., Any]) -> Any:
     """A loop of its own for each way of scoring, so that each has all the registers."""
 
-    def rank(
-        block: Pointer, d: int, table: Any, ids: Pointer, n_ids: int, mask: int, ahead: Pointer
-    ) -> _Pair:
-        """The two best keys of each row. Meanwhile as many rows at `ahead` are fetched."""
+    def rank(block: Pointer, d: int, table: Any, ids: Pointer, n_ids: int, mask: int) -> _Pair:
+        """The two best keys of each row."""
         worst = filled(view(load_block(block, 0), np.uint32), 0x7F000000)
-        ranked, size, whole = (worst, worst), lane_count(worst) * d, n_ids & ~3
-        fetched, per_round = 0, np.int32(4 * size) // np.int32(max(whole, 4)) + 16
+        ranked, whole = (worst, worst), n_ids & ~3
         for i in range(0, whole, 4):
-            fetched = prefetch_more(ahead, fetched, per_round, size)
             a, b, c, e = four_scores(block, d, table, ids, i, n_ids)
             ranked = _rank(b, i + 1, mask, _rank(a, i, mask, ranked))
             ranked = _rank(e, i + 3, mask, _rank(c, i + 2, mask, ranked))
         if whole < n_ids:
-            prefetch_more(ahead, fetched, size, size)
             a, b, c, _ = four_scores(block, d, table, ids, whole, n_ids)
             ranked = _rank(a, whole, mask, ranked)
             if whole + 1 < n_ids:
@@ -69,7 +64,7 @@ _rank_direct, _rank_plain, _rank_gained = map(
 
 @inlined
 def pick(
-    columns: Pointer,
+    values: Pointer,
     count: int,
     d: int,
     direct: Direct,
@@ -77,8 +72,8 @@ def pick(
     on_grid: bool,
     ids: Pointer,
     n_ids: int,
+    columns: Pointer,
     picked: Pointer,
-    ahead: Pointer,
     noting: bool,
     gaps: Pointer,
 ) -> int:
@@ -89,21 +84,24 @@ def pick(
     mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
     while mask < n_ids - 1:
         mask = 2 * mask + 1
-    pairs = view(advance(columns, (d + 4) * TILE), np.int32)
+    if on_grid:
+        snap(values, count, d, direct, grid, gaps, view(columns, np.int32))
+    else:
+        transpose(values, count, d, direct, columns)
     for first in range(0, count, lanes):
-        block, later = advance(columns, first), advance(ahead, first * d)
+        block = advance(columns, first)
         if on_grid:
-            norm = snap(block, d, grid, pairs)
+            pairs, norm = view(block, np.int32), load_block(gaps, first)
             if len(grid.gains):
-                ranked = _rank_gained(pairs, d, grid, ids, n_ids, mask, later)
+                ranked = _rank_gained(pairs, d, grid, ids, n_ids, mask)
             else:
-                ranked = _rank_plain(pairs, d, grid, ids, n_ids, mask, later)
+                ranked = _rank_plain(pairs, d, grid, ids, n_ids, mask)
             gap, doubt = grid_gaps(norm, grid, ranked[0], ranked[1], mask)
             clear |= bits(select(gap > 0.0, doubt, np.inf) < gap * gap) << first
             if noting:
                 store(gaps, first, (gap - root(doubt)) * grid.steps**-2)
         else:
-            ranked = _rank_direct(block, d, direct, ids, n_ids, mask, later)
+            ranked = _rank_direct(block, d, direct, ids, n_ids, mask)
             gap = direct_gaps(block, d, ranked[0], ranked[1], mask)
             clear |= bits(gap > 0.0) << first
             store(gaps, first, gap)

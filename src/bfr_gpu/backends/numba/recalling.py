@@ -4,14 +4,13 @@ import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
 from bfr_gpu.backends.numba.exact import score_of, settle
-from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit
+from bfr_gpu.backends.numba.machine import advance, count_bits, first_bit
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import bits, convert, load, minimum, root, select, store, view
 from bfr_gpu.backends.numba.tables import Exact, Screen
 from bfr_gpu.backends.numba.tiles import TILE, prefetch_more, present
-from bfr_gpu.backends.numba.totals import COST, WEIGHTS, add_row
-from bfr_gpu.backends.protocol import INVALID
+from bfr_gpu.backends.numba.totals import COST, WEIGHTS
 
 
 @inlined
@@ -24,19 +23,6 @@ def write_notes(
         lead = root(own + load(gaps, i, 16)) * (1 - 1e-6) - root(own)
         lead = minimum(select(lead > 0.0, lead, 0.0), 3e38)
         store(words, i, view(lead, np.int32) & ~notes.mask | load(picked, i, 16))
-
-
-@inlined
-def add_rejected(
-    notes: Notes, block: int, values: Pointer, count: int, d: int, exact: Exact, labels: Pointer
-) -> None:
-    sums, width = advance(address(notes.rejected), block * notes.rejected.shape[1]), exact.width
-    rejected = bits(load(labels, 0, TILE) < INVALID) & present(count)
-    while rejected:
-        i, rejected = first_bit(rejected), rejected & rejected - 1
-        at, like = (-2 - labels[i]) * width, load(address(exact.metric), 0, 4)
-        centre = advance(address(exact.centres), at)
-        add_row(advance(sums, 2 * at), advance(values, i * d), centre, 1.0, width, like)
 
 
 @inner

@@ -17,7 +17,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, REGISTER_BYTES, intrinsic
 
-LANE_NUMBERS = np.arange(16)
+LANE_NUMBERS = np.arange(64)
 ROUNDER = 1.5 * 2**23  # adding it leaves a float32's nearest integer in its lowest bits
 _I32 = ir.IntType(32)
 
@@ -210,8 +210,9 @@ def load_four(_: Any, pointer: Any, indices: Any, like: Vec) -> Any:
 
 
 @intrinsic
-def four_totals(_: Any, vec: Vec) -> Any:
-    """The sum of each quarter of a vector, in far fewer shuffles than four calls of `total`."""
+def four_totals(_: Any, first: Vec, second: Vec) -> Any:
+    """The sum of each quarter of two vectors, in far fewer shuffles than eight calls of `total`."""
+    result = types.UniTuple(Vec(first.dtype, 4), 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def add(value: Any, places: list[int], apart: int) -> Any:
@@ -219,14 +220,15 @@ def four_totals(_: Any, vec: Vec) -> Any:
             return builder.fadd(*halves)
 
         # Quarters are interleaved first, so that later shuffles move whole pairs of lanes.
-        size = vec.lanes // 4
-        starts = [first + at for first in (0, 2 * size) for at in range(0, size, 2)]
-        value = add(args[0], [at + other for at in starts for other in (0, size)], 1)
-        while (lanes := value.type.count) > 4:
+        size = first.lanes // 4
+        starts = [pair + at for pair in range(0, 8 * size, 2 * size) for at in range(0, size, 2)]
+        value = add(concatenate(builder, args), [at + i for at in starts for i in (0, size)], 1)
+        while (lanes := value.type.count) > 8:
             value = add(value, [at + i for at in range(0, lanes, 4) for i in (0, 1)], 2)
-        return value
+        halves = [shuffle(builder, value, value, range(at, at + 4)) for at in (0, 4)]
+        return context.make_tuple(builder, result, halves)
 
-    return Vec(vec.dtype, 4)(vec), emit
+    return result(first, second), emit
 
 
 @intrinsic
@@ -260,7 +262,7 @@ def store(_: Any, pointer: Any, index: Any, vec: Vec) -> Any:
 
 @intrinsic
 def convert(_: Any, vec: Vec, dtype: Any) -> Any:
-    target = Vec(dtype.instance_type, vec.lanes)
+    target = Vec(dtype.dtype, vec.lanes)
     return target(vec, dtype), lambda _, builder, __, args: _convert(builder, args[0], vec, target)
 
 
@@ -292,20 +294,6 @@ def bits(_: Any, mask: Vec) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), emit
-
-
-@intrinsic
-def gather(_: Any, pointer: Any, indices: Vec) -> Any:
-    result = Vec(pointer.dtype, indices.lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = result.llvm(ir.Undefined)
-        for lane in map(_I32, range(indices.lanes)):
-            at = builder.gep(args[0], [builder.extract_element(args[1], lane)])
-            value = builder.insert_element(value, builder.load(at), lane)
-        return value
-
-    return result(pointer, indices), emit
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """A table laid out for the kernels. Each layout is made when it is first needed."""
 
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,13 +92,16 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def aligned_zeros(count: int, dtype: Any = np.float64) -> np.ndarray:
-    """Zeros that start on a cache line, since a vector that straddles two costs double."""
+def _aligned(make: Callable[[int, Any], np.ndarray], count: int, dtype: Any = float) -> np.ndarray:
+    """An array that starts on a cache line, since a vector that straddles two costs double."""
     if count < 256:
-        return np.zeros(count, dtype)
-    buffer = np.zeros(count + 64, dtype)
+        return make(count, dtype)
+    buffer = make(count + 64, dtype)
     start = -buffer.__array_interface__["data"][0] % 64 // buffer.itemsize
     return buffer[start : start + count]
+
+
+aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
 
 
 def _padded(values: np.ndarray, width: int, dtype: Any = np.float64) -> np.ndarray:

@@ -24,53 +24,94 @@ from bfr_gpu.backends.numba.simd import (
     store,
     total,
 )
-from bfr_gpu.backends.numba.tables import Exact, Layouts, aligned_zeros, round_up
+from bfr_gpu.backends.numba.tables import Exact, Layouts, aligned_empty, round_up
 from bfr_gpu.backends.numba.threads import block_count
 from bfr_gpu.backends.numba.tiles import TILE
 from bfr_gpu.backends.protocol import INVALID, Moments
 
 # A line holds cost, peak cost and invalid rows; then accepted and rejected weight per centre;
-# then, on a cache line, first and second moments per centre.
+# then, on a cache line, first and second moments: per centre, and last those of rejected rows.
 COST, PEAK, N_INVALID, _SPARE, WEIGHTS = 0, 1, 2, 3, 8
 _MOST_BYTES = 16 << 20
 _ROWS_PER_MOMENTS = 8192  # fewer rows do not repay clearing and adding up a block's moments
 _COPIES = 4
-_MOST_COPIED = 800  # values in a line, so that its copies stay in the nearest cache
+_MOST_COPIED = 800  # values in frequent use, so that their copies stay in the nearest cache
 
 
 class Totals(NamedTuple):
-    """In ordered data each row waits for the last one's sums, so rows take turns at copies."""
-
-    lines: np.ndarray  # (blocks, copies, size)
+    lines: np.ndarray  # (blocks, size); each block clears its own
     moments_at: int  # 0 if no moments are kept
-    spread: int  # from one copy to the next; 0 if there is only one
+    sorts_rejected: bool  # their moments are kept per centre; else all go to one unread place
+    # In ordered data each row waits for the last one's sums, so rows take turns at copies.
+    spread: int = 0  # from one copy to the next; 0 if there are none
 
 
-def empty_totals(layouts: Layouts, n: int, cycles: float, *, moments: bool) -> Totals:
-    start = WEIGHTS + round_up(2 * layouts.k, 8)
-    size = start + (2 * layouts.k * layouts.exact.width if moments else 0)
+def empty_totals(
+    layouts: Layouts, n: int, cycles: float, *, moments: bool, sorts_rejected: bool = False
+) -> Totals:
+    k = layouts.k
+    start = WEIGHTS + round_up(2 * k, 8)
+    size = start + moments * 2 * layouts.exact.width * (k + (k if sorts_rejected else 1))
     most = _MOST_BYTES // (8 * size)
     if size > _ROWS_PER_MOMENTS:
         most = min(most, n // _ROWS_PER_MOMENTS)
-    copied = size <= _MOST_COPIED and n >= 256 * size
-    shape = block_count(cycles, max(most, 2)), _COPIES if copied else 1, size
-    lines = aligned_zeros(shape[0] * shape[1] * size).reshape(shape)
-    return Totals(lines, start if moments else 0, size if copied else 0)
+    lines = aligned_empty(block_count(cycles, max(most, 2)) * size).reshape(-1, size)
+    return Totals(lines, start if moments else 0, sorts_rejected)
 
 
-def add_up(totals: Totals, layouts: Layouts) -> tuple[np.ndarray, np.ndarray, Moments]:
-    """The summed line, the weight of all rows, and the moments of the accepted ones."""
-    lines = totals.lines.reshape(-1, totals.lines.shape[2])
-    line = reduce(iadd, lines) if len(lines) <= _COPIES else lines.sum(axis=0)
-    accepted, rejected = line[WEIGHTS : WEIGHTS + 2 * layouts.k].reshape(-1, 2).T
+def with_copies(totals: Totals, n: int) -> Totals:
+    """The totals, with copies if `n` rows repay them. A thread then needs `copy_room`."""
+    size = totals.lines.shape[1]
+    busy = size // (1 + totals.sorts_rejected)
+    return totals._replace(spread=size) if busy <= _MOST_COPIED and n >= 256 * busy else totals
+
+
+def copy_room(totals: Totals) -> np.ndarray:
+    return aligned_empty(_COPIES * totals.spread)
+
+
+class Sums(NamedTuple):
+    line: np.ndarray
+    weight: np.ndarray  # of all rows
+    accepted: Moments
+    rejected_first: np.ndarray  # of use only with `sorts_rejected`, and with no invalid row
+
+
+def add_up(totals: Totals, layouts: Layouts) -> Sums:
+    lines, k, d = totals.lines, layouts.k, layouts.d
+    line = reduce(iadd, lines) if len(lines) <= 4 else lines.sum(axis=0)
+    accepted, rejected = line[WEIGHTS : WEIGHTS + 2 * k].reshape(-1, 2).T
     sums = line[totals.moments_at or len(line) :].reshape(-1, 2, layouts.exact.width)
-    first, second = sums[:, 0, : layouts.d], sums[:, 1, : layouts.d]
-    return line, accepted + rejected, Moments(accepted.copy(), first, second)
+    moments = Moments(accepted.copy(), sums[:k, 0, :d], sums[:k, 1, :d])
+    return Sums(line, accepted + rejected, moments, sums[k:, 0, :d])
 
 
 @inlined
-def line_of(totals: Totals, block: int) -> Pointer:
-    return advance(address(totals.lines), block * totals.lines.shape[1] * totals.lines.shape[2])
+def _clear(values: Pointer, count: int) -> Pointer:
+    for at in range(0, count, 8):
+        store(values, at, filled(load(values, at, 8), 0.0))
+    return values
+
+
+@inlined
+def open_line(totals: Totals, block: int) -> Pointer:
+    size = totals.lines.shape[1]
+    return _clear(advance(address(totals.lines), block * size), size)
+
+
+@inlined
+def open_copies(totals: Totals, line: Pointer, room: np.ndarray) -> Pointer:
+    """Where to add up a block, until `fold_copies`."""
+    return _clear(address(room), len(room)) if totals.spread else line
+
+
+@inlined
+def fold_copies(totals: Totals, line: Pointer, copies: Pointer) -> None:
+    for at in range(0, totals.spread, 8):
+        sums = load(copies, at, 8)
+        for copy in range(1, _COPIES):
+            sums = sums + load(copies, copy * totals.spread + at, 8)
+        store(line, at, sums)
 
 
 @inlined
@@ -81,9 +122,9 @@ def add_row(
     for j in range(0, width, lane_count(like)):
         keep_rolled()
         apart = convert(load_like(row, j, like), np.float64) - load_like(centre, j, like)
-        weighted = apart * weight
-        store(sums, j, load_like(sums, j, like) + weighted)
-        store(sums, width + j, fma(weighted, apart, load_like(sums, width + j, like)))
+        first, second = load_like(sums, j, like), load_like(sums, width + j, like)
+        store(sums, j, fma(apart, weight, first))
+        store(sums, width + j, fma(apart * weight, apart, second))
 
 
 @by_width
@@ -98,14 +139,21 @@ def add_rows(
     weights: Pointer,
     line: Pointer,
     totals: Totals,
+    scratch: Pointer,
 ) -> None:
-    """Add the rows whose label is not negative to their centres' moments."""
-    centres, moments = address(exact.centres), advance(line, totals.moments_at)
+    """Add rows to the moments that their labels name. Takes 2 * TILE int64 of scratch."""
+    centres, moments, k = address(exact.centres), advance(line, totals.moments_at), len(exact.bias)
+    homes, places = scratch, advance(scratch, TILE)
+    copies = (load(address(LANE_NUMBERS), 0, 16) & _COPIES - 1) * totals.spread
+    for i in range(0, count, 16):
+        label = load(labels, i, 16)
+        picked = maximum(maximum(label, filled(label, -2) - label), 0)
+        slot = select(label < 0, picked * totals.sorts_rejected + k, picked)
+        store(homes, i, convert(picked, np.int64) * width)
+        store(places, i, convert(slot, np.int64) * (2 * width) + copies)
     for i in range(count):
-        at = labels[i] * width
-        if at >= 0:
-            sums = advance(moments, 2 * at + (i & _COPIES - 1) * totals.spread)
-            add_row(sums, advance(values, i * d), advance(centres, at), weights[i], width, like)
+        sums, centre = advance(moments, places[i]), advance(centres, homes[i])
+        add_row(sums, advance(values, i * d), centre, weights[i], width, like)
 
 
 @inlined
