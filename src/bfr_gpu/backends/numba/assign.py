@@ -9,7 +9,7 @@ from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.picking import pick
-from bfr_gpu.backends.numba.recalling import add_changes, recall_tile, write_notes
+from bfr_gpu.backends.numba.recalling import add_changes, copy_picks, recall_tile, write_notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
@@ -132,6 +132,7 @@ def assign_blocks(
     gaps, words = advance(address(scratch), 7 * TILE), advance(labels, 2 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
     costs_only = only_labels and not (notes.writing or notes.summed)
+    notes_suffice = notes.summed and not len(notes.moved)
     # The screen fetches ahead by itself, in step with its longer work.
     ahead = 0 if screen.words else max(TILE * d, _LEAST_AHEAD)
     store(weights, 0, filled(load(weights, 0, TILE), 1.0))
@@ -142,6 +143,8 @@ def assign_blocks(
         kept = open_line(totals, block)
         line, rest = open_copies(totals, kept, copy_room), 0
         for tile in range(first_tile, last_tile):
+            if notes_suffice and copy_picks(notes, rows, tile * TILE, out.labels):
+                continue
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
             results = (space, labels, notes.writing, gaps)

@@ -4,13 +4,15 @@ import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
 from bfr_gpu.backends.numba.exact import score_of, settle
-from bfr_gpu.backends.numba.machine import advance, count_bits, first_bit
+from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import bits, convert, load, minimum, root, select, store, view
 from bfr_gpu.backends.numba.tables import Exact, Screen
-from bfr_gpu.backends.numba.tiles import TILE, prefetch_more, present
+from bfr_gpu.backends.numba.tiles import TILE, Rows, prefetch_more, present
 from bfr_gpu.backends.numba.totals import COST, WEIGHTS
+
+_AHEAD = 8 * TILE
 
 
 @inlined
@@ -23,6 +25,32 @@ def write_notes(
         lead = root(own + load(gaps, i, 16)) * (1 - 1e-6) - root(own)
         lead = minimum(select(lead > 0.0, lead, 0.0), 3e38)
         store(words, i, view(lead, np.int32) & ~notes.mask | load(picked, i, 16))
+
+
+@inlined
+def _fetch_doubtful(notes: Notes, rows: Rows, start: int) -> None:
+    """Start bringing in the few rows that a later tile will need."""
+    doubtful = bits(load(address(notes.words), start, TILE) <= notes.needed)
+    size = rows.d * rows.itemsize
+    while doubtful:
+        row, doubtful = start + first_bit(doubtful), doubtful & doubtful - 1
+        prefetch(address(rows.data), row * size)
+        prefetch(address(rows.data), row * size + min(size - 1, 64))
+
+
+@inlined
+def copy_picks(notes: Notes, rows: Rows, start: int, labels: np.ndarray) -> bool:
+    """Label a tile from its notes alone, if every lead in it stands."""
+    if start + _AHEAD + TILE > rows.n:
+        return False
+    _fetch_doubtful(notes, rows, start + _AHEAD)
+    for at in range(0, TILE, 16):
+        prefetch(address(notes.words), start + 2 * _AHEAD + at)
+    words = load(address(notes.words), start, TILE)
+    if bits(words <= notes.needed):
+        return False
+    store(address(labels), start, words & notes.mask)
+    return True
 
 
 @inner
