@@ -7,8 +7,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -21,13 +23,34 @@ _COMPUTED_BYTES = 1 << 19  # a few temporaries of this size stay in the processo
 _inherited = threading.local()
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="bfr")
+class _Helpers:
+    """Threads that each wait at a queue: handing over costs half of what a pool's futures do."""
 
+    def __init__(self) -> None:
+        self.idle: list[SimpleQueue[Callable[[], None]]] = []
+        self._numbers = iter(range(MOST_THREADS))
+
+    def hire(self, count: int) -> list[SimpleQueue[Callable[[], None]]]:
+        """The queues of up to `count` threads. Put them back in `idle` afterwards."""
+        hired: list[SimpleQueue[Callable[[], None]]] = []
+        with suppress(IndexError):
+            while len(hired) < count:
+                hired.append(self.idle.pop())
+        for number in islice(self._numbers, count - len(hired)):
+            hired.append(SimpleQueue())
+            threading.Thread(None, _serve, f"bfr_{number}", [hired[-1]], daemon=True).start()
+        return hired
+
+
+def _serve(requests: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        requests.get()()
+
+
+_helpers = cache(_Helpers)
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def thread_count() -> int:
@@ -53,17 +76,34 @@ def handed_down() -> Callable[[], None]:
 
 def run_together(most_threads: int, work: Callable[[], None]) -> None:
     """Call `work` here and on helpers. Each call must take tasks until none is left."""
-    helpers = min(most_threads, thread_count()) - 1 if most_threads > 1 else 0
-    futures = [_pool().submit(work) for _ in range(helpers)]
+    if most_threads <= 1:
+        work()
+        return
+    helpers = _helpers()
+    hired = helpers.hire(min(most_threads, thread_count()) - 1)
+    invitations = iter(range(len(hired)))
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def join_in() -> None:
+        if next(invitations, None) is not None:
+            try:
+                work()
+            except BaseException as error:
+                outcomes.put(error)
+            else:
+                outcomes.put(None)
+
     try:
+        for requests in hired:
+            requests.put(join_in)
         work()
     finally:
+        helpers.idle += hired
         # A helper that has not started has nothing left to do; the others still write to outputs.
-        futures = [future for future in futures if not future.cancel()]
-        if futures:
-            wait(futures)
-    for future in futures:
-        future.result()
+        started = len(hired) - len(list(invitations))
+        errors = [error for _ in range(started) if (error := outcomes.get()) is not None]
+    if errors:
+        raise errors[0]
 
 
 def each(count: int, compute: Callable[[int], Any], most_threads: int = MOST_THREADS) -> list[Any]:
