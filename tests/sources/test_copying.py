@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,9 +30,22 @@ def test_columns_of_any_type_and_stride_become_rows(d, n, dtype):
     assert not padded[[0, -1]].any()
 
 
-@pytest.mark.parametrize("wrap", [np.asfortranarray, pd.DataFrame])
-def test_a_large_input_in_column_order_keeps_its_values_and_gaps(wrap):
-    rows = np.random.default_rng(0).standard_normal((30_011, 19), np.float32)
+def table_with_nulls(rows):
+    return pa.Table.from_pandas(pd.DataFrame(rows).add_prefix("x"))
+
+
+@pytest.mark.parametrize("wrap", [np.asfortranarray, pd.DataFrame, table_with_nulls])
+@pytest.mark.parametrize(("d", "dtype"), [(19, "f4"), (67, "f4"), (50, "f8")])
+def test_a_large_input_in_column_order_keeps_its_values_and_gaps(wrap, d, dtype):
+    rows = np.random.default_rng(0).standard_normal((30_011, d), dtype)
     rows[::97, 5] = np.nan
     loads = [load.rows.copy() for load in open_source(wrap(rows)).loads(7_001)]
     np.testing.assert_array_equal(np.concatenate(loads), rows, strict=True)
+
+
+def test_wide_tables_are_matched_by_name():
+    rows = np.random.default_rng(0).standard_normal((300, 60), np.float32)
+    table, order = table_with_nulls(rows), np.random.default_rng(1).permutation(60)[:55]
+    for given_as in table, table.to_pandas():
+        source = open_source(given_as).select([f"x{j}" for j in order])
+        np.testing.assert_array_equal(next(source.loads(500, 7)).rows, rows[7:, order], strict=True)

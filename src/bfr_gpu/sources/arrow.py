@@ -14,6 +14,7 @@ from bfr_gpu.sources.options import spell
 
 # The usual types are told by a look-up, since every column of every batch is tested.
 _PLAIN = {kind.id for kind in (pa.float32(), pa.float64(), pa.int32(), pa.int64())}
+_MANY_COLUMNS = 48
 
 
 def describe(schema: pa.Schema, read: Callable[[str], Iterable[pa.Array]]) -> list[Column]:
@@ -83,26 +84,47 @@ def to_blocks(
     batches: Iterable[pa.RecordBatch], layout: Layout, shard: str, row: int, max_rows: int
 ) -> Blocks:
     """Convert at most `max_rows` at a time. `row` is the first row's number, for messages."""
+    schema, as_matrix = pa.schema([]), False
     for batch in batches:
+        if not batch.schema.equals(schema):
+            schema, as_matrix = batch.schema, _is_wide_and_uniform(batch.schema, layout)
         for first in range(0, batch.num_rows, max_rows):
             part = batch if batch.num_rows <= max_rows else batch.slice(first, max_rows)
-            yield _to_block(part, layout, shard, row)
+            yield _to_block(part, layout, as_matrix, shard, row)
             row += part.num_rows
 
 
-def _to_block(batch: pa.RecordBatch, layout: Layout, shard: str, row: int) -> Block:
+def _is_wide_and_uniform(schema: pa.Schema, layout: Layout) -> bool:
+    """Whether one more copy, made by Arrow, is cheaper than taking the columns one by one."""
+    if len(layout.widths) < _MANY_COLUMNS or any(layout.widths.values()):
+        return False
+    kinds = {schema.field(name).type for name in layout.widths}
+    return kinds in ({pa.float32()}, {pa.float64()})
+
+
+def _to_block(
+    batch: pa.RecordBatch, layout: Layout, as_matrix: bool, shard: str, row: int
+) -> Block:
     kept = None
     if layout.kept.names:
         kept = pa.Table.from_batches([batch.select(layout.kept.names)]).cast(layout.kept)
-    columns = batch.select(list(layout.widths)).columns
-    parts = [
-        _numbers(column)
-        if width is None and (column.type.id in _PLAIN or not _is_list(column.type))
-        else _vectors(_plain(column), width or 1, name, shard, row)
-        for column, (name, width) in zip(columns, layout.widths.items(), strict=True)
-    ]
+    features = batch.select(list(layout.widths))
+    if as_matrix:
+        parts = [features.to_tensor(null_to_nan=True, row_major=False).to_numpy()]
+    else:
+        parts = [
+            _numbers(column)
+            if width is None and (column.type.id in _PLAIN or not _is_list(column.type))
+            else _vectors(_plain(column), width or 1, name, shard, row)
+            for column, (name, width) in zip(features.columns, layout.widths.items(), strict=True)
+        ]
+    return parts_block(parts, layout, kept)
+
+
+def parts_block(parts: list[np.ndarray], layout: Layout, kept: pa.Table | None = None) -> Block:
+    """`parts` holds the values of each of the layout's feature columns."""
     dtype = np.result_type(*{part.dtype for part in parts})
-    return Block(batch.num_rows, dtype, partial(_fill, parts, layout.order), kept)
+    return Block(len(parts[0]), dtype, partial(_fill, parts, layout.order), kept)
 
 
 def _fill(parts: list[np.ndarray], order: list[int] | None, out: np.ndarray, first: int) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 _TILE_BYTES = 1 << 19  # fits the processor's cache
-_LEAST_COLUMN = 4096  # values that repay handling a matrix's columns one by one
 
 
 def _has_kernel(out: np.ndarray) -> bool:
@@ -22,7 +21,9 @@ def copy_parts(out: np.ndarray, parts: Sequence[np.ndarray]) -> None:
         interleave(parts, out)
         return
     parts = [part.reshape(len(out), -1) for part in parts]
-    if len(parts) < 8 or len(parts) != out.shape[1]:
+    if len(parts) == 1:
+        copy_matrix(out, parts[0])
+    elif len(parts) < 8 or len(parts) != out.shape[1]:
         step = max(1024, _TILE_BYTES // out.strides[0])
         for low in range(0, len(out), step):
             np.concatenate([p[low : low + step] for p in parts], axis=1, out=out[low : low + step])
@@ -35,7 +36,9 @@ def copy_parts(out: np.ndarray, parts: Sequence[np.ndarray]) -> None:
 
 def copy_matrix(out: np.ndarray, rows: np.ndarray) -> None:
     by_column = rows.strides[0] == rows.itemsize and rows.dtype == out.dtype
-    if by_column and len(out) >= _LEAST_COLUMN and _has_kernel(out):
-        copy_parts(out, list(rows.T))
+    if by_column and _has_kernel(out):
+        from bfr_gpu.backends.numba.interleaving import interleave_matrix
+
+        interleave_matrix(rows, out)
     else:
         out[:] = rows

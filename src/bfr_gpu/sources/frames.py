@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
+from bfr_gpu.sources.arrow import describe, parts_block, rows_per_block, to_blocks
 from bfr_gpu.sources.batching import Blocks, load_dtype
 from bfr_gpu.sources.columns import INDEX, Column, Header, Layout
 from bfr_gpu.sources.options import spell
@@ -61,7 +61,13 @@ class PandasShard(FrameShard):
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         step = rows_per_block(layout, block_bytes)
-        return to_blocks(self._batches(layout, start, step), layout, self.name, start, step)
+        columns = [self._values[name] for name in layout.widths]
+        if layout.kept.names or layout.order is not None or not all(map(_is_ready, columns)):
+            yield from to_blocks(self._batches(layout, start, step), layout, self.name, start, step)
+            return
+        # These blocks hold no copies, so they can be larger, and each column is handled less often.
+        for low in range(start, self.header.n_rows or 0, 4 * step):
+            yield parts_block([values[low : low + 4 * step] for values in columns], layout)
 
     def _batches(self, layout: Layout, start: int, step: int) -> Iterator[pa.RecordBatch]:
         kept = set(layout.kept.names)
@@ -82,6 +88,11 @@ def _values(series: Any) -> Any:
     """What a series or an index holds, in the form that is quickest to slice."""
     is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufcO"
     return series.to_numpy() if is_plain else series.array
+
+
+def _is_ready(values: Any) -> bool:
+    is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "iuf"
+    return is_numeric and values.dtype == load_dtype(values.dtype)
 
 
 def _to_arrow(values: Any, nan_as_null: bool = True) -> pa.ChunkedArray:

@@ -43,13 +43,17 @@ def take_ticket(_: Any, counter: Any) -> Any:
     return types.int64(counter), emit
 
 
+def fetch_line(builder: Any, pointer: Any) -> None:
+    at = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(3), _I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, pointer: Any, index: Any) -> Any:
     """Start bringing a cache line into the cache. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(builder.gep(args[0], [args[1]]), ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(3), _I32(1))
+        fetch_line(builder, builder.gep(args[0], [args[1]]))
 
     return types.none(pointer, types.intp), emit
 
