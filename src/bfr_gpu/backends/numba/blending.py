@@ -13,7 +13,9 @@ from bfr_gpu.backends.numba.simd import (
     convert,
     filled,
     fma,
+    lane_count,
     load,
+    load_like,
     maximum,
     minimum,
     select,
@@ -23,7 +25,7 @@ from bfr_gpu.backends.numba.simd import (
 )
 from bfr_gpu.backends.numba.tables import Direct, Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block, present
-from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, open_line
+from bfr_gpu.backends.numba.totals import COST, WEIGHTS, Totals, add_row, open_line, plus_row
 
 _LEAST_SHARE = 3e-4
 
@@ -93,11 +95,20 @@ def _share_out(
         sharing, taken = bits(load(shares, i * TILE, TILE) > 0.0) & present(count), 0.0
         centre = advance(address(exact.centres), ids[i] * width)
         moments = advance(line, moments_at + 2 * ids[i] * width)
+        # Sums that fit in registers stay there, since every row would wait for the last one's.
+        in_registers, zero = width == lane_count(like), filled(like, 0.0)
+        first, second, home = zero, zero, load_like(centre, 0, like)
         while sharing:
             row = first_bit(sharing)
-            share = weights[row] * shares[i * TILE + row]
-            add_row(moments, advance(values, row * d), centre, share, width, like)
+            share, at = weights[row] * shares[i * TILE + row], advance(values, row * d)
+            if in_registers:
+                first, second = plus_row(first, second, at, home, share)
+            else:
+                add_row(moments, at, centre, share, width, like)
             sharing, taken = sharing & sharing - 1, taken + share
+        if in_registers:
+            store(moments, 0, load_like(moments, 0, like) + first)
+            store(moments, width, load_like(moments, width, like) + second)
         line[WEIGHTS + 2 * ids[i]] += taken
 
 

@@ -1,6 +1,7 @@
 """Float64 distances from rows to centres: for settling near-ties, and for the results."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _LANES = max(REGISTER_BYTES // 8, 4)
 _SAME = (0, 0, 0, 0)
 
 
-def by_width(function: Callable[..., Any]) -> Any:
+def _by_width(lanes: int, function: Callable[..., Any]) -> Any:
     """A part of a kernel that is compiled for each narrow width, which makes it free of loops.
 
     Callers leave out the first two arguments: the table's width, and a vector that divides it.
@@ -39,13 +40,17 @@ def by_width(function: Callable[..., Any]) -> Any:
         if exact.width == 4:
             return part(4, load(metric, 0, 4), exact, *given)
         if exact.width == 8:
-            return part(8, load(metric, 0, _LANES), exact, *given)
+            return part(8, load(metric, 0, lanes), exact, *given)
         if exact.width == 16:
-            return part(16, load(metric, 0, _LANES), exact, *given)
-        return part(exact.width, load(metric, 0, _LANES), exact, *given)
+            return part(16, load(metric, 0, lanes), exact, *given)
+        return part(exact.width, load(metric, 0, lanes), exact, *given)
 
     choose.__qualname__ = function.__qualname__
     return inlined(choose)  # a call would pass the whole table on the stack, which stalls
+
+
+# Taking four rows at once leaves registers for fewer columns.
+by_width, _by_width_in_fours = partial(_by_width, 8), partial(_by_width, _LANES)
 
 
 @inlined
@@ -101,7 +106,7 @@ def _four_differences(
     return wide - load_four(advance(address(exact.centres), j), places, like)
 
 
-@by_width
+@_by_width_in_fours
 def measure(
     width: int,
     like: Vector,
@@ -134,7 +139,7 @@ def measure(
         store(scaled, i, tested)
 
 
-@by_width
+@_by_width_in_fours
 def tile_cost(
     width: int, like: Vector, exact: Exact, values: Pointer, d: int, picked: Pointer, ahead: int
 ) -> float:

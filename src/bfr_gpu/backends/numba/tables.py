@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, HAS_BYTE_DOT
+from bfr_gpu.backends.numba.shifting import MOST_SORTED, shift_table
 from bfr_gpu.backends.numba.tiles import SLACK
 from bfr_gpu.backends.protocol import Table
 
@@ -19,6 +20,7 @@ UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
 GRID_REACH, GRID_OFFSET = 8000.0, 1 << 30
 # With gains, a difference must fit int16, and the bias and squared differences int32.
 _GAINED_ROW, _GAINED_COLUMN, _GAINED_BIAS = 20_000.0, 12_000.0, 4e8
+_LEAST_ALIGNED = 256
 _NO_VALUES, _NO_WORDS = np.empty(0, np.float32), np.empty(0, np.int32)
 
 
@@ -94,7 +96,7 @@ def round_up(count: int, multiple: int) -> int:
 
 def _aligned(make: Callable[[int, Any], np.ndarray], count: int, dtype: Any = float) -> np.ndarray:
     """An array that starts on a cache line, since a vector that straddles two costs double."""
-    if count < 256:
+    if count < _LEAST_ALIGNED:
         return make(count, dtype)
     buffer = make(count + 64, dtype)
     start = -buffer.__array_interface__["data"][0] % 64 // buffer.itemsize
@@ -107,15 +109,11 @@ aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np
 def _padded(values: np.ndarray, width: int, dtype: Any = np.float64) -> np.ndarray:
     """The rows of `values`, or its one row, padded with zeros and flattened."""
     d = values.shape[-1]
+    if d == width and values.size < _LEAST_ALIGNED:
+        return values.astype(dtype, order="C").ravel()
     flat = aligned_zeros(values.size // d * width, dtype)
     flat.reshape(-1, width)[:, :d] = values
     return flat
-
-
-def middle(points: np.ndarray) -> np.ndarray:
-    """A median of some of the points: an origin that far points cannot drag away."""
-    some = np.sort(points[:: len(points) // 16 + 1], axis=0)
-    return some[len(some) // 2]
 
 
 class Layouts:
@@ -176,24 +174,18 @@ class Layouts:
 
     def _shift(self, working: np.dtype) -> tuple[Any, ...]:
         """The table about its middle, at a size whose squares suit float32."""
-        table, limits = self.table, np.finfo(working)
-        origin = middle(table.centres).clip(limits.min, limits.max).astype(working)
-        centres, gains, unit = table.centres - origin, None, 1.0
+        table, d = self.table, self.d
+        centres, gains = np.array(table.centres, np.float64, order="C"), None
         if table.by_precision:
             assert table.precision is not None
-            gains = np.sqrt(table.precision)
-            scale = gains.max(axis=0)
-            gains /= scale
-        else:
-            scale = np.ones(self.d) if table.metric is None else np.sqrt(table.metric)
-            reach = float((np.abs(centres).max(axis=0) * scale).max())
-            shrink = 1 / reach if 1e-150 < reach < 1e150 else 1.0
-            scale, unit = scale * shrink, shrink**2
-        centres *= scale
-        width = round_up(self.d, SLACK)
+            gains = np.sqrt(table.precision, dtype=np.float64, order="C")
+        both = np.zeros((2, round_up(d, SLACK)))
+        both[1, :d] = 1 if table.metric is None else np.sqrt(table.metric)
+        given = (centres, centres[:0] if gains is None else gains, working == np.float32)
+        unit = shift_table(*given, both[0], both[1], np.zeros(MOST_SORTED + d))
         bias = np.zeros(self.k) if table.bias is None else table.bias * unit
-        origin, scale = (_padded(values, width, working) for values in (origin, scale))
-        return origin, scale, centres, gains, bias, unit
+        both = _padded(both, both.shape[1], working).reshape(2, -1)
+        return both[0], both[1], centres, gains, bias, unit
 
 
 def _as_pairs(values: np.ndarray) -> np.ndarray:

@@ -115,16 +115,24 @@ def fold_copies(totals: Totals, line: Pointer, copies: Pointer) -> None:
 
 
 @inlined
+def plus_row(
+    first: Vector, second: Vector, row: Pointer, centre: Vector, weight: float
+) -> tuple[Vector, Vector]:
+    apart = convert(load_like(row, 0, centre), np.float64) - centre
+    return fma(apart, weight, first), fma(apart * weight, apart, second)
+
+
+@inlined
 def add_row(
     sums: Pointer, row: Pointer, centre: Pointer, weight: float, width: int, like: Vector
 ) -> None:
     """Add a row to one centre's moments. The padding collects rubbish, which nobody reads."""
     for j in range(0, width, lane_count(like)):
         keep_rolled()
-        apart = convert(load_like(row, j, like), np.float64) - load_like(centre, j, like)
         first, second = load_like(sums, j, like), load_like(sums, width + j, like)
-        store(sums, j, fma(apart, weight, first))
-        store(sums, width + j, fma(apart * weight, apart, second))
+        first, second = plus_row(first, second, advance(row, j), load_like(centre, j, like), weight)
+        store(sums, j, first)
+        store(sums, width + j, second)
 
 
 @by_width
@@ -179,19 +187,23 @@ def judge(
     """Turn picks into labels, and add up weights and costs."""
     cost = peak = filled(load(near, 0, 16), 0.0)
     copies = convert((load(address(LANE_NUMBERS), 0, 16) & _COPIES - 1) * spread, np.int32)
+    all_valid = count == TILE and total(load(near, 0, TILE)) < np.inf
     for i in range(0, count, 16):
         picked, distance, tested = load(labels, i, 16), load(near, i, 16), load(scaled, i, 16)
-        valid = (distance < np.inf) & (load(address(LANE_NUMBERS), 0, 16) < count - i)
         rejected = filled(tested, cutoff) <= tested
         label = select(rejected, filled(picked, -2) - picked, picked)
-        store(labels, i, select(valid, label, INVALID))
-        store(near, i, select(valid, distance, np.nan))
-        store(scaled, i, select(valid, tested, np.nan))
         slot = picked + picked + select(rejected, filled(picked, WEIGHTS + 1), WEIGHTS)
-        store(slots, i, select(valid, slot, _SPARE) + copies)
-        costs = select(valid, distance * load(weights, i, 16), 0.0)
+        costs = distance * load(weights, i, 16)
+        if not all_valid:
+            valid = (distance < np.inf) & (load(address(LANE_NUMBERS), 0, 16) < count - i)
+            label, slot = select(valid, label, INVALID), select(valid, slot, _SPARE)
+            costs = select(valid, costs, 0.0)
+            store(near, i, select(valid, distance, np.nan))
+            store(scaled, i, select(valid, tested, np.nan))
+            line[N_INVALID] += min(count - i, 16) - count_bits(bits(valid))
+        store(labels, i, label)
+        store(slots, i, slot + copies)
         cost, peak = cost + costs, maximum(costs, peak)
-        line[N_INVALID] += min(count - i, 16) - count_bits(bits(valid))
     for i in range(count):
         line[slots[i]] += weights[i]
     line[COST] += total(cost)
