@@ -7,6 +7,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bfr_gpu.backends import get_backend
 from bfr_gpu.backends.protocol import Table
@@ -67,6 +69,27 @@ def test_shortcuts_keep_the_borders_of_unequal_f4_clusters(d, k, widest):
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_array_equal(found.weight, expected.weight)
     assert found.cost == pytest.approx(expected.cost, rel=1e-12)
+
+
+@settings(max_examples=60)
+@given(
+    d=st.integers(64, 300),
+    busy=st.sampled_from([1, 2, 8, 32, 64, 300]),
+    reach=st.sampled_from([0.01, 1, 1000]),
+    by_precision=st.booleans(),
+)
+def test_shortcuts_do_not_overflow_on_f4_rows_along_a_centre(d, busy, reach, by_precision):
+    """Equal magnitudes in a few columns give the largest sums that small integers can reach."""
+    rng = np.random.default_rng([d, busy])
+    signs = rng.choice([-1.0, 1.0], (40, d)) * (np.arange(d) < busy)
+    centres = np.concatenate([signs, -signs, np.zeros((1, d))]) + rng.normal(0, 0.01, (81, d))
+    rows = (reach * centres[rng.integers(81, size=2100)]).astype("f4")
+    precision = rng.uniform(0.9, 1.1, centres.shape)
+    table = Table(centres, None, precision, by_precision, np.zeros(81) if by_precision else None)
+    fast, plain = get_backend("numba"), get_backend("numpy")
+    np.testing.assert_array_equal(
+        fast.assign(rows, fast.prepare(table)).labels, plain.assign(rows, table).labels
+    )
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It compiles for an older x86.")

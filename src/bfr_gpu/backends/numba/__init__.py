@@ -8,16 +8,11 @@ from bfr_gpu.backends.numba.assign import ROW_SCRATCH, Outputs, assign_blocks
 from bfr_gpu.backends.numba.blending import blend_blocks
 from bfr_gpu.backends.numba.lottery import clip_costs, draw_blocks, list_bits
 from bfr_gpu.backends.numba.noting import keep_basis, notes_for, with_noted_totals
+from bfr_gpu.backends.numba.padding import aligned_zeros
 from bfr_gpu.backends.numba.pairwise import CHUNK, neighbour_blocks, score_blocks
+from bfr_gpu.backends.numba.panels import Screen, no_screen
 from bfr_gpu.backends.numba.screen import scratch_size
-from bfr_gpu.backends.numba.tables import (
-    NO_GRID,
-    Grid,
-    Layouts,
-    Screen,
-    aligned_zeros,
-    no_screen,
-)
+from bfr_gpu.backends.numba.tables import NO_GRID, Grid, Layouts
 from bfr_gpu.backends.numba.threads import block_count, run_blocks
 from bfr_gpu.backends.numba.tiles import SLACK, TILE, Rows, as_tiles, working_type
 from bfr_gpu.backends.numba.totals import (

@@ -8,11 +8,12 @@ from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
 from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
+from bfr_gpu.backends.numba.panels import Screen
 from bfr_gpu.backends.numba.picking import pick
 from bfr_gpu.backends.numba.recalling import add_changes, copy_picks, recall_tile, write_notes
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
-from bfr_gpu.backends.numba.tables import Direct, Exact, Grid, Screen
+from bfr_gpu.backends.numba.tables import Direct, Exact, Grid
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
 from bfr_gpu.backends.numba.totals import (
     Totals,
@@ -26,8 +27,8 @@ from bfr_gpu.backends.numba.totals import (
 
 # In 4-byte values: three float64, a label, a gap and a note per row precede the scans' space.
 ROW_SCRATCH = 9 * TILE
-# Settling one candidate costs about as much as scanning this many directly.
-_SETTLING_COST = 16
+# Settling one candidate uses up what the coarse screen, and the fine one, save on this many.
+_COARSE_SAVES, _FINE_SAVES = 40, 8
 _REST = 32  # tiles, before an integer scan that did not pay is tried again
 _LEAST_AHEAD = 2048  # values: nearer ones would not arrive from memory in time
 
@@ -134,31 +135,40 @@ def assign_blocks(
     costs_only = only_labels and not (notes.writing or notes.summed)
     notes_suffice = notes.summed and not len(notes.moved)
     # The screen fetches ahead by itself, in step with its longer work.
-    ahead = 0 if screen.words else max(TILE * d, _LEAST_AHEAD)
+    ahead = 0 if screen.size else max(TILE * d, _LEAST_AHEAD)
     store(weights, 0, filled(load(weights, 0, TILE), 1.0))
     while True:
         block, first_tile, last_tile = next_block(tickets, rows.n_tiles)
         if block < 0:
             return
         kept = open_line(totals, block)
-        line, rest = open_copies(totals, kept, copy_room), 0
+        line, rest, coarse_rest = open_copies(totals, kept, copy_room), 0, 0
         for tile in range(first_tile, last_tile):
             if notes_suffice and copy_picks(notes, rows, tile * TILE, out.labels):
                 continue
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
             results = (space, labels, notes.writing, gaps)
-            recalled = False
+            done = False
             if notes.needed:
                 gather_tile(notes.words, rows, start, count, words)
-                recalled = recall_tile(
+                done = recall_tile(
                     notes, words, values, count, d, exact, screen, ids, space, labels
                 )
-            if not recalled and screen.words and rest <= 0:
-                settled = screen_tile(values, count, d, screen, exact, *results)
-                # Columns of very unequal size leave the screen too coarse to pay.
-                rest = _REST if settled * _SETTLING_COST > count * n_ids else 0
-            elif not recalled:
+            # Crowded centres, or columns of very unequal size, leave a screen too coarse to pay.
+            if not done and screen.coarse.words and coarse_rest <= 0:
+                allowance = n_ids / _COARSE_SAVES
+                done = screen_tile(
+                    values, count, d, screen, screen.coarse, exact, allowance, *results
+                )
+                coarse_rest = 0 if done else _REST
+            if not done and screen.size and rest <= 0:
+                allowance = n_ids / _FINE_SAVES
+                done = screen_tile(
+                    values, count, d, screen, screen.fine, exact, allowance, *results
+                )
+                rest, coarse_rest = 0 if done else _REST, coarse_rest - 1
+            if not done:
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
                 coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, *results)
                 rest = _REST if coarse else rest - 1

@@ -19,6 +19,7 @@ _configured = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 FEATURES = set((codegen.get_host_cpu_features() if _configured is None else _configured).split(","))
 REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else 16
 HAS_BYTE_DOT = REGISTER_BYTES == 64 and "+avx512vnni" in FEATURES
+ADDS_IN_HALVES = REGISTER_BYTES > 16 and not HAS_BYTE_DOT  # see packing.py
 # Four accumulators of this many bytes take half of the register file.
 BLOCK_BYTES = REGISTER_BYTES * (4 if REGISTER_BYTES == 64 else 2)
 

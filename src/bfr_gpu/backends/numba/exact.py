@@ -68,11 +68,20 @@ def score_of(row: Pointer, exact: Exact, label: int) -> float:
     if width == 4:
         apart = _difference(row, centre, 0, load(metric, 0, 4))
         return total(apart * apart * load(factors, 0, 4)) + exact.bias[label]
+    unpadded, start = width - 1 & -16, 0.0
+    if unpadded:
+        wide = filled(load(metric, 0, 16), 0.0)
+        for j in range(0, unpadded, 16):
+            keep_rolled()
+            values = convert(load(row, j, 16), np.float64) - load(centre, j, 16)
+            wide = fma(values * values, load(factors, j, 16), wide)
+        start = total(wide)
     sums = filled(load(metric, 0, 8), 0.0)
-    for j in range(0, width, 8):
+    for j in range(unpadded, width, 8):
+        keep_rolled()
         part = _difference(row, centre, j, load(metric, j, 8))
         sums = fma(part * part, load(factors, j, 8), sums)
-    return total(sums) + exact.bias[label]
+    return start + total(sums) + exact.bias[label]
 
 
 @inner

@@ -96,6 +96,16 @@ def _byte_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, first, second)
 
 
+def _byte_dot_in_halves(builder: Any, sums: Any, first: Any, second: Any) -> Any:
+    halves = ir.VectorType(ir.IntType(16), 2 * sums.type.count)
+    factors = [
+        builder.bitcast(x, ir.VectorType(ir.IntType(8), REGISTER_BYTES)) for x in (first, second)
+    ]
+    name = "avx512.pmaddubs.w.512" if REGISTER_BYTES == 64 else "avx2.pmadd.ub.sw"
+    products = call(builder, f"llvm.x86.{name}", halves, *factors)
+    return builder.bitcast(builder.add(builder.bitcast(sums, halves), products), sums.type)
+
+
 def _pair_dot(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     if HAS_BYTE_DOT:
         return call(builder, "llvm.x86.avx512.vpdpwssd.512", sums.type, sums, first, second)
@@ -139,8 +149,8 @@ def _by_register(operation: Callable[..., Any]) -> Any:
 
 
 # Each adds to every int32 lane the dot product of the small integers packed in two other lanes:
-# pairs of int16, or for `packed_dot` where HAS_BYTE_DOT, four unsigned and four signed bytes.
+# pairs of int16, or four unsigned and four signed bytes.
 pair_dot = _by_register(_pair_dot)
-packed_dot = _by_register(_byte_dot) if HAS_BYTE_DOT else pair_dot
+byte_dot = _by_register(_byte_dot if HAS_BYTE_DOT else _byte_dot_in_halves)
 # For pairs of int16: the first times the second over 2**15, rounded, less the third.
 scaled_pairs = _by_register(_scaled_pairs)

@@ -6,9 +6,10 @@ from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
 from bfr_gpu.backends.numba.exact import score_of, settle
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
+from bfr_gpu.backends.numba.panels import Screen
 from bfr_gpu.backends.numba.screen import screen_tile
 from bfr_gpu.backends.numba.simd import bits, convert, load, minimum, root, select, store, view
-from bfr_gpu.backends.numba.tables import Exact, Screen
+from bfr_gpu.backends.numba.tables import Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, prefetch_more, present
 from bfr_gpu.backends.numba.totals import COST, WEIGHTS
 
@@ -74,7 +75,7 @@ def recall_tile(
         ids[j] = notes.moved[j]
         doubtful |= bits((picks ^ ids[j]) < 1)
     doubtful &= present(count)
-    if count_bits(doubtful) > (8 if screen.words else 3):
+    if count_bits(doubtful) > (8 if screen.size else 3):
         return False
     store(picked, 0, picks)
     if n_moved:
@@ -85,8 +86,9 @@ def recall_tile(
     while doubtful:
         i = first_bit(doubtful)
         row, doubtful = advance(values, i * d), doubtful & doubtful - 1
-        if screen.words:
-            screen_tile(row, np.int64(1), d, screen, exact, space, advance(picked, i), False, space)
+        if screen.size:
+            tables = (screen, screen.fine, exact, np.inf)
+            screen_tile(row, np.int64(1), d, *tables, space, advance(picked, i), False, space)
         else:
             picked[i] = settle(row, exact, all_ids, len(exact.bias))
     return True

@@ -5,13 +5,29 @@ bounds what rounding to them can change, and every centre within that bound of t
 settled in float64, so the labels are those of a full float64 scan.
 """
 
+from typing import Any
+
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import Pointer, inlined, inner
+from bfr_gpu.backends.numba.compiling import (
+    ADDS_IN_HALVES,
+    HAS_BYTE_DOT,
+    Pointer,
+    Vector,
+    inlined,
+    inner,
+)
 from bfr_gpu.backends.numba.exact import settle
-from bfr_gpu.backends.numba.machine import address, advance, first_bit, packed_dot
+from bfr_gpu.backends.numba.machine import (
+    address,
+    advance,
+    byte_dot,
+    first_bit,
+    pair_dot,
+)
+from bfr_gpu.backends.numba.packing import SPAN, UNSIGNED_SHIFT, largest_half, round_values
+from bfr_gpu.backends.numba.panels import PANEL, Rounded, Screen
 from bfr_gpu.backends.numba.simd import (
-    ROUNDER,
     absolute,
     bits,
     convert,
@@ -29,7 +45,7 @@ from bfr_gpu.backends.numba.simd import (
     total,
     view,
 )
-from bfr_gpu.backends.numba.tables import PACKED, PANEL, PER_WORD, UNSIGNED_SHIFT, Exact, Screen
+from bfr_gpu.backends.numba.tables import Exact
 from bfr_gpu.backends.numba.tiles import prefetch_more
 
 STRIP = 16  # rows that share one trip through the table
@@ -38,7 +54,7 @@ _STEP, _MARGIN = 0, STRIP
 
 def scratch_size(table: Screen) -> int:
     """In 4-byte values: notes per row, features, packed rows, scores and candidates."""
-    return 2 * STRIP + STRIP * table.words * (PER_WORD + 1) + (STRIP + 1) * len(table.bias)
+    return 2 * STRIP + STRIP * (table.size + table.fine.words) + (STRIP + 1) * len(table.bias)
 
 
 @inlined
@@ -60,15 +76,12 @@ def _features(row: Pointer, table: Screen, features: Pointer) -> float:
 
 
 @inlined
-def _round(features: Pointer, inverse: float, table: Screen, packed: Pointer) -> float:
+def _round(features: Pointer, size: int, inverse: float, table: Rounded, packed: Pointer) -> float:
     """Pack a row's features. Returns, in steps and squared, half the most a score can be off."""
-    norm = lost = filled(load(features, 0, 16), 0.0)
-    for j in range(0, table.words * PER_WORD, 16):
-        steps = load(features, j, 16) * inverse
-        lifted = steps + ROUNDER
-        store(packed, j, view(lifted, np.int32) + UNSIGNED_SHIFT)
-        left = steps - (lifted - ROUNDER)
-        norm, lost = fma(steps, steps, norm), fma(left, left, lost)
+    if table.in_bytes:
+        norm, lost = round_values(features, size, inverse, UNSIGNED_SHIFT, view(packed, np.int8))
+    else:
+        norm, lost = round_values(features, size, inverse, 0, view(packed, np.int16))
     # The row's own rounding meets the longest centre; its length meets the centres' rounding.
     return total(fma(lost, table.longest**2, norm * (table.roughest + 2e-6 * table.longest) ** 2))
 
@@ -78,54 +91,80 @@ def _pack_strip(
     rows: Pointer,
     count: int,
     d: int,
-    table: Screen,
+    screen: Screen,
+    table: Rounded,
     features: Pointer,
     packed: Pointer,
     notes: Pointer,
 ) -> None:
     """Round rows to integers, and note each one's step and the margin its scores are good to."""
-    size = table.words * PER_WORD
+    size = screen.size
     for i in range(count):
-        notes[_STEP + i] = _features(advance(rows, i * d), table, advance(features, i * size))
+        line = advance(features, i * size)
+        peak = _features(advance(rows, i * d), screen, line)
+        if table.half_limit:
+            peak = max(peak, largest_half(line, size) * np.float32(table.limit / table.half_limit))
+        notes[_STEP + i] = peak
     steps = maximum(load(notes, _STEP, STRIP), 1e-12) * (1 / table.limit)
     store(notes, _STEP, filled(steps, 1.0) / steps)
     for i in range(count):
-        target = advance(view(packed, PACKED), i * size)
-        notes[_MARGIN + i] = _round(advance(features, i * size), notes[_STEP + i], table, target)
+        line, target = advance(features, i * size), advance(packed, i * table.words)
+        notes[_MARGIN + i] = _round(line, size, notes[_STEP + i], table, target)
     bounds = root(load(notes, _MARGIN, STRIP) * 2.0 + 1e-36) * steps
-    store(notes, _MARGIN, (bounds + (2e-6 * table.largest_bias + 1e-30)) * 2.02)
+    store(notes, _MARGIN, (bounds + (2e-6 * screen.largest_bias + 1e-30)) * 2.02)
     store(notes, _STEP, steps * table.step)
 
 
-@inner
-def _score_strip(
-    table: Screen,
-    packed: Pointer,
-    count: int,
-    notes: Pointer,
-    scores: Pointer,
-    ahead: Pointer,
-    d: int,
-) -> None:
-    words, padded = table.words, len(table.bias)
-    fetched, per_round = 0, 4 * d * PANEL // padded + 16
-    for first in range(0, padded, PANEL):
-        panel = advance(address(table.panels), first * words)
-        for row in range(0, count, 4):
-            fetched = prefetch_more(ahead, fetched, per_round, STRIP * d)
-            x = advance(packed, row * words)
-            s0 = s1 = s2 = s3 = load_block(address(table.unshift), first)
-            for j in range(words):
-                part = load_block(panel, j * PANEL)
-                s0 = packed_dot(s0, filled(part, x[j]), part)
-                s1 = packed_dot(s1, filled(part, x[words + j]), part)
-                s2 = packed_dot(s2, filled(part, x[2 * words + j]), part)
-                s3 = packed_dot(s3, filled(part, x[3 * words + j]), part)
-            bias, at = load_block(address(table.bias), first), row * padded + first
-            store(scores, at, fma(convert(s0, np.float32), notes[row], bias))
-            store(scores, at + padded, fma(convert(s1, np.float32), notes[row + 1], bias))
-            store(scores, at + 2 * padded, fma(convert(s2, np.float32), notes[row + 2], bias))
-            store(scores, at + 3 * padded, fma(convert(s3, np.float32), notes[row + 3], bias))
+def _strip_scorer(dot: Any, in_halves: bool) -> Any:
+    def add_span(sums: Vector, span: Vector) -> Vector:
+        return pair_dot(sums, span, filled(span, 0x10001)) if in_halves else span
+
+    add = inlined(add_span)
+
+    def score_strip(
+        table: Rounded,
+        biases: np.ndarray,
+        packed: Pointer,
+        count: int,
+        notes: Pointer,
+        scores: Pointer,
+        ahead: Pointer,
+        d: int,
+    ) -> None:
+        words, padded = table.words, len(biases)
+        span = SPAN // 4 if in_halves else words
+        fetched, per_round = 0, 4 * d * PANEL // padded + 16
+        for first in range(0, padded, PANEL):
+            panel = advance(address(table.panels), first * words)
+            for row in range(0, count, 4):
+                fetched = prefetch_more(ahead, fetched, per_round, STRIP * d)
+                x, unshift = advance(packed, row * words), advance(address(table.unshift), first)
+                t0 = t1 = t2 = t3 = filled(load_block(unshift, 0), 0)
+                low = 0
+                while True:
+                    s0 = s1 = s2 = s3 = load_block(unshift, 0)
+                    for j in range(low, min(low + span, words)):
+                        part = load_block(panel, j * PANEL)
+                        s0 = dot(s0, filled(part, x[j]), part)
+                        s1 = dot(s1, filled(part, x[words + j]), part)
+                        s2 = dot(s2, filled(part, x[2 * words + j]), part)
+                        s3 = dot(s3, filled(part, x[3 * words + j]), part)
+                    t0, t1, t2, t3 = add(t0, s0), add(t1, s1), add(t2, s2), add(t3, s3)
+                    low, unshift = low + span, advance(unshift, padded)
+                    if not in_halves or low >= words:
+                        break
+                bias, at = load_block(address(biases), first), row * padded + first
+                store(scores, at, fma(convert(t0, np.float32), notes[row], bias))
+                store(scores, at + padded, fma(convert(t1, np.float32), notes[row + 1], bias))
+                store(scores, at + 2 * padded, fma(convert(t2, np.float32), notes[row + 2], bias))
+                store(scores, at + 3 * padded, fma(convert(t3, np.float32), notes[row + 3], bias))
+
+    return inner(score_strip)
+
+
+_score_pairs = _score_bytes = _strip_scorer(pair_dot, False)
+if HAS_BYTE_DOT or ADDS_IN_HALVES:
+    _score_bytes = _strip_scorer(byte_dot, ADDS_IN_HALVES)
 
 
 @inlined
@@ -166,33 +205,41 @@ def screen_tile(
     values: Pointer,
     count: int,
     d: int,
-    table: Screen,
+    screen: Screen,
+    table: Rounded,
     exact: Exact,
+    allowance: float,
     scratch: Pointer,
     picked: Pointer,
     noting: bool,
     gaps: Pointer,
-) -> int:
-    """Write each row's best centre. Returns how many candidates had to be settled.
+) -> bool:
+    """Write each row's best centre, or give up if rows need over `allowance` candidates settled.
 
     When `noting`, also write by how much, at least, each row's other scores are higher.
     """
-    words, padded, settled = table.words, len(table.bias), 0
+    padded, allowed = len(screen.bias), allowance * STRIP / 2
     notes, features = scratch, advance(scratch, 2 * STRIP)
-    packed = view(advance(features, STRIP * words * PER_WORD), np.int32)
-    scores = view(advance(packed, STRIP * words), np.float32)
+    packed = view(advance(features, STRIP * screen.size), np.int32)
+    scores = view(advance(packed, STRIP * table.words), np.float32)
     found = view(advance(scores, STRIP * padded), np.int32)
     for first in range(0, count, STRIP):
         strip, size = advance(values, first * d), min(STRIP, count - first)
-        _pack_strip(strip, size, d, table, features, packed, notes)
-        _score_strip(table, packed, size, notes, scores, advance(strip, STRIP * d), d)
+        _pack_strip(strip, size, d, screen, table, features, packed, notes)
+        scoring = (table, screen.bias, packed, size, notes, scores, advance(strip, STRIP * d), d)
+        if table.in_bytes:
+            _score_bytes(*scoring)
+        else:
+            _score_pairs(*scoring)
         for i in range(size):
             line, margin = advance(scores, i * padded), notes[_MARGIN + i]
             n_found, gap = _candidates(line, padded, len(exact.bias), margin, found, noting)
             if noting:
                 gaps[first + i] = gap if n_found == 1 else 0.0
-            picked[first + i] = found[0]
+            picked[first + i], allowed = found[0], allowed + allowance
             if n_found > 1:
+                allowed -= n_found * (margin < np.inf)  # no other scan does better with NaN
+                if allowed < 0:
+                    return False
                 picked[first + i] = settle(advance(strip, i * d), exact, found, n_found)
-                settled += n_found
-    return settled
+    return True

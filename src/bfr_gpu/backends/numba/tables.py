@@ -1,27 +1,21 @@
 """A table laid out for the kernels. Each layout is made when it is first needed."""
 
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bfr_gpu.backends.numba.compiling import BLOCK_BYTES, HAS_BYTE_DOT
+from bfr_gpu.backends.numba.padding import padded, round_up
+from bfr_gpu.backends.numba.panels import Screen, screen_for
 from bfr_gpu.backends.numba.shifting import MOST_SORTED, shift_table
 from bfr_gpu.backends.numba.tiles import SLACK
 from bfr_gpu.backends.protocol import Table
 
-PANEL = BLOCK_BYTES // 4  # centres that the screen scores at once
-PACKED = np.int8 if HAS_BYTE_DOT else np.int16
-PER_WORD = 4 // np.dtype(PACKED).itemsize
-# The byte dot product takes one side unsigned, so the rows' side is shifted by this much.
-UNSIGNED_SHIFT = 128 if HAS_BYTE_DOT else 0
 # Rows may be four times as far out as the farthest centre, and scores stay positive in int32.
 GRID_REACH, GRID_OFFSET = 8000.0, 1 << 30
 # With gains, a difference must fit int16, and the bias and squared differences int32.
 _GAINED_ROW, _GAINED_COLUMN, _GAINED_BIAS = 20_000.0, 12_000.0, 4e8
-_LEAST_ALIGNED = 256
-_NO_VALUES, _NO_WORDS = np.empty(0, np.float32), np.empty(0, np.int32)
+_NO_WORDS = np.empty(0, np.int32)
 
 
 class Exact(NamedTuple):
@@ -61,61 +55,6 @@ class Grid(NamedTuple):
 NO_GRID = Grid(_NO_WORDS, _NO_WORDS, _NO_WORDS, 0.0, 0.0, 0.0)
 
 
-class Screen(NamedTuple):
-    """A score is, up to a constant per row, bias + dot(features, step * panels).
-
-    The features are t * linear, followed by t**2 * quadratic when the rule is by precision.
-    """
-
-    origin: np.ndarray
-    scale: np.ndarray
-    linear: np.ndarray
-    quadratic: np.ndarray
-    panels: np.ndarray  # int32 words of packed coefficients: (panel, word, centre)
-    unshift: np.ndarray  # int32: what takes UNSIGNED_SHIFT out of each centre's dot product
-    bias: np.ndarray
-    words: int  # per centre
-    limit: float  # the largest packed value
-    step: float
-    longest: float  # the largest norm of a centre's rounded coefficients
-    roughest: float  # the largest norm of what rounding took from them
-    largest_bias: float
-
-
-@cache
-def no_screen(working: np.dtype) -> Screen:
-    """Stands in the kernel's signature when there is none."""
-    nothing = np.empty(0, working)
-    arrays = (nothing, nothing, _NO_VALUES, _NO_VALUES, _NO_WORDS, _NO_WORDS, _NO_VALUES)
-    return Screen(*arrays, 0, 0.0, 0.0, 0.0, 0.0, 0.0)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def _aligned(make: Callable[[int, Any], np.ndarray], count: int, dtype: Any = float) -> np.ndarray:
-    """An array that starts on a cache line, since a vector that straddles two costs double."""
-    if count < _LEAST_ALIGNED:
-        return make(count, dtype)
-    buffer = make(count + 64, dtype)
-    start = -buffer.__array_interface__["data"][0] % 64 // buffer.itemsize
-    return buffer[start : start + count]
-
-
-aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
-
-
-def _padded(values: np.ndarray, width: int, dtype: Any = np.float64) -> np.ndarray:
-    """The rows of `values`, or its one row, padded with zeros and flattened."""
-    d = values.shape[-1]
-    if d == width and values.size < _LEAST_ALIGNED:
-        return values.astype(dtype, order="C").ravel()
-    flat = aligned_zeros(values.size // d * width, dtype)
-    flat.reshape(-1, width)[:, :d] = values
-    return flat
-
-
 class Layouts:
     """The prepared form of a table."""
 
@@ -132,9 +71,9 @@ class Layouts:
     def exact(self) -> Exact:
         table, width = self.table, 4 if self.d <= 4 else round_up(self.d, 8)
         return Exact(
-            _padded(table.centres, width),
-            _padded(np.ones(self.d) if table.metric is None else table.metric, width),
-            np.empty(0) if table.precision is None else _padded(table.precision, width),
+            padded(table.centres, width),
+            padded(np.ones(self.d) if table.metric is None else table.metric, width),
+            np.empty(0) if table.precision is None else padded(table.precision, width),
             np.zeros(self.k) if table.bias is None else np.array(table.bias, np.float64),
             width,
             bool(table.by_precision),
@@ -164,7 +103,7 @@ class Layouts:
 
     def screen(self, working: np.dtype) -> Screen:
         if working not in self._screen:
-            self._screen[working] = _screen(*self._shifted(working)[:-1])
+            self._screen[working] = screen_for(*self._shifted(working)[:-1])
         return self._screen[working]
 
     def _shifted(self, working: np.dtype) -> tuple[Any, ...]:
@@ -184,7 +123,7 @@ class Layouts:
         given = (centres, centres[:0] if gains is None else gains, working == np.float32)
         unit = shift_table(*given, both[0], both[1], np.zeros(MOST_SORTED + d))
         bias = np.zeros(self.k) if table.bias is None else table.bias * unit
-        both = _padded(both, both.shape[1], working).reshape(2, -1)
+        both = padded(both, both.shape[1], working).reshape(2, -1)
         return both[0], both[1], centres, gains, bias, unit
 
 
@@ -223,60 +162,3 @@ def _grid(centres: np.ndarray, gains: np.ndarray | None, bias: np.ndarray) -> Gr
     # Half a step each for the row, the product and the centre, and a third for the gain.
     words = _as_pairs(centres * gains * unit), _as_pairs(gains * 32767)
     return Grid(*words, starts, steps, _GAINED_ROW, 1.85 * d**0.5)
-
-
-def _screen(
-    origin: np.ndarray,
-    scale: np.ndarray,
-    centres: np.ndarray,
-    gains: np.ndarray | None,
-    bias: np.ndarray,
-) -> Screen:
-    """Expand the squares into a dot product, and round its coefficients to small integers."""
-    k, d = centres.shape
-    width = len(origin)
-    pulled = centres if gains is None else centres * gains**2
-    bias = bias + np.einsum("ij,ij->i", pulled, centres)
-    parts = [-2 * pulled] if gains is None else [-2 * pulled, gains**2]
-    factors = [np.ones(d)]
-    if gains is not None:
-        # What all centres share cannot change the pick. Rounding costs least when features and
-        # coefficients are of a size.
-        parts = [part - part.mean(axis=0) for part in parts]
-        power = (centres**2 + gains**-2).mean(axis=0)
-        factors = [
-            np.sqrt((np.abs(part).max(axis=0) + 1e-12) / size)
-            for part, size in zip(parts, (3 * np.sqrt(power), 9 * power), strict=True)
-        ]
-        parts = [part / factor for part, factor in zip(parts, factors, strict=True)]
-    coefficients: np.ndarray = np.zeros((round_up(k, PANEL), len(parts), width))
-    for i, part in enumerate(parts):
-        coefficients[:k, i, :d] = part
-    coefficients = coefficients.reshape(len(coefficients), -1)
-    n_features = coefficients.shape[1]
-    limit = 127 if HAS_BYTE_DOT else int((2**31 / n_features) ** 0.5) - 1
-    step = max(coefficients.max(), -coefficients.min(), 1e-30) / limit
-    coefficients /= step
-    rounded = np.rint(coefficients)
-    coefficients -= rounded
-    words = rounded.astype(PACKED).view(np.int32)
-    panels = aligned_zeros(words.size, np.int32)
-    panels.reshape(-1, words.shape[1], PANEL)[:] = words.reshape(-1, PANEL, words.shape[1]).mT
-    bias = bias - bias.min()
-    padded_bias = np.full(len(rounded), np.inf, np.float32)
-    padded_bias[:k] = np.minimum(bias, 1e38)
-    return Screen(
-        origin,
-        scale,
-        _padded(factors[0], width, np.float32),
-        _NO_VALUES if gains is None else _padded(factors[1], width, np.float32),
-        panels,
-        (-UNSIGNED_SHIFT * rounded.sum(axis=1)).astype(np.int32),
-        padded_bias,
-        words.shape[1],
-        float(limit),
-        float(step),
-        float(step * np.sqrt(np.einsum("ij,ij->i", rounded, rounded).max())),
-        float(step * np.sqrt(np.einsum("ij,ij->i", coefficients, coefficients).max())),
-        float(bias.max()),
-    )

@@ -9,6 +9,7 @@ import numpy as np
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
 from bfr_gpu.backends.numba.exact import by_width
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, keep_rolled
+from bfr_gpu.backends.numba.padding import aligned_empty, round_up
 from bfr_gpu.backends.numba.simd import (
     LANE_NUMBERS,
     bits,
@@ -24,7 +25,7 @@ from bfr_gpu.backends.numba.simd import (
     store,
     total,
 )
-from bfr_gpu.backends.numba.tables import Exact, Layouts, aligned_empty, round_up
+from bfr_gpu.backends.numba.tables import Exact, Layouts
 from bfr_gpu.backends.numba.threads import block_count
 from bfr_gpu.backends.numba.tiles import TILE
 from bfr_gpu.backends.protocol import INVALID, Moments
