@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 from pyarrow import feather
 
@@ -207,3 +208,13 @@ def test_spooled_stdin_can_be_read_again_and_is_removed(pipe, suffix):
         assert_array_equal(read(paths), X)
         assert_array_equal(read(paths), X)
     assert not os.path.exists(os.path.dirname(paths[0]))
+
+
+@pytest.mark.parametrize(("zarr_format", "dtype"), [(2, ">f8"), (3, "f4"), (3, "i2")])
+def test_zarr_in_small_chunks_is_read_a_load_at_a_time(tmp_path, zarr_format, dtype):
+    rows = np.random.default_rng(0).integers(1, 999, (150_000, 16)).astype(dtype)
+    rows[5_000:20_000] = 7  # chunks of nothing but the fill value are not stored
+    options = {"chunks": (3_000, 9), "fill_value": 7, "zarr_format": zarr_format}
+    zarr.create_array(tmp_path / "rows.zarr", data=rows, **options)
+    loads = [load.rows.copy() for load in open_source(tmp_path / "rows.zarr").loads(70_001, 11)]
+    assert_array_equal(np.concatenate(loads), rows[11:])

@@ -21,7 +21,7 @@ from bfr_gpu.backends.numba.simd import (
     store,
     total,
 )
-from bfr_gpu.backends.numba.tables import Exact
+from bfr_gpu.backends.numba.tables import HAS_WIDTH_12, Exact
 from bfr_gpu.backends.numba.tiles import TILE
 
 _LANES = max(REGISTER_BYTES // 8, 4)
@@ -41,6 +41,8 @@ def _by_width(lanes: int, function: Callable[..., Any]) -> Any:
             return part(4, load(metric, 0, 4), exact, *given)
         if exact.width == 8:
             return part(8, load(metric, 0, lanes), exact, *given)
+        if HAS_WIDTH_12 and exact.width == 12:
+            return part(12, load(metric, 0, 4), exact, *given)
         if exact.width == 16:
             return part(16, load(metric, 0, lanes), exact, *given)
         return part(exact.width, load(metric, 0, lanes), exact, *given)
@@ -65,9 +67,13 @@ def score_of(row: Pointer, exact: Exact, label: int) -> float:
     metric, width = address(exact.metric), exact.width
     centre = advance(address(exact.centres), label * width)
     factors = advance(address(exact.precision), label * width) if exact.by_precision else metric
-    if width == 4:
-        apart = _difference(row, centre, 0, load(metric, 0, 4))
-        return total(apart * apart * load(factors, 0, 4)) + exact.bias[label]
+    if width & 4:
+        narrow = filled(load(metric, 0, 4), 0.0)
+        for j in range(0, width, 4):
+            keep_rolled()
+            apart = _difference(row, centre, j, load(metric, j, 4))
+            narrow = fma(apart * apart, load(factors, j, 4), narrow)
+        return total(narrow) + exact.bias[label]
     unpadded, start = width - 1 & -16, 0.0
     if unpadded:
         wide = filled(load(metric, 0, 16), 0.0)

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bfr_gpu.backends.numba.compiling import REGISTER_BYTES
 from bfr_gpu.backends.numba.padding import padded, round_up
 from bfr_gpu.backends.numba.panels import Screen, screen_for
 from bfr_gpu.backends.numba.shifting import MOST_SORTED, shift_table
 from bfr_gpu.backends.numba.tiles import SLACK
 from bfr_gpu.backends.protocol import Table
 
+HAS_WIDTH_12 = REGISTER_BYTES < 64  # three narrow registers are quicker than four
 # Rows may be four times as far out as the farthest centre, and scores stay positive in int32.
 GRID_REACH, GRID_OFFSET = 8000.0, 1 << 30
 # With gains, a difference must fit int16, and the bias and squared differences int32.
@@ -69,7 +71,9 @@ class Layouts:
 
     @cached_property
     def exact(self) -> Exact:
-        table, width = self.table, 4 if self.d <= 4 else round_up(self.d, 8)
+        table, width = self.table, round_up(self.d, 4)
+        if not (width == 4 or (width == 12 and HAS_WIDTH_12)):
+            width = round_up(width, 8)
         return Exact(
             padded(table.centres, width),
             padded(np.ones(self.d) if table.metric is None else table.metric, width),

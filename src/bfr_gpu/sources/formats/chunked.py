@@ -50,9 +50,26 @@ class ChunkedShard(FileShard):
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         with self._open() as arrays:
-            yield from self._blocks(arrays[self._dataset], layout, start, block_bytes)
+            array = arrays[self._dataset]
 
-    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
+            def fill(out: np.ndarray, first: int) -> None:
+                with self.reading():
+                    self._read_into(array, np.s_[first : first + len(out)], out)
+
+            is_whole = array.ndim == 2 and takes_all(layout, array.shape[1])
+            if is_whole and self._is_read_by_load(array, block_bytes):
+                yield Block(array.shape[0], load_dtype(array.dtype), fill).after(start)
+            else:
+                yield from self._slices(array, layout, start, block_bytes)
+
+    @abstractmethod
+    def _is_read_by_load(self, array: Any, block_bytes: int) -> bool:
+        """Whether to read straight into a load's buffer, wherever that begins and ends."""
+
+    @abstractmethod
+    def _read_into(self, array: Any, rows: slice, out: np.ndarray) -> None: ...
+
+    def _slices(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
         return sliced_blocks(array, layout, start, block_bytes)
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
@@ -68,20 +85,14 @@ class ChunkedShard(FileShard):
 
 
 class Hdf5Shard(ChunkedShard):
-    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
-        is_plain = array.ndim == 2 and not array.chunks and array.dtype == load_dtype(array.dtype)
-        if not (is_plain and takes_all(layout, array.shape[1])):
-            yield from sliced_blocks(array, layout, start, block_bytes)
-            return
+    def _is_read_by_load(self, array: Any, block_bytes: int) -> bool:
+        return not array.chunks and array.dtype == load_dtype(array.dtype)
 
-        def fill(out: np.ndarray, first: int) -> None:
-            with self.reading():
-                if out.dtype == array.dtype:
-                    array.read_direct(out, np.s_[first : first + len(out)])
-                else:
-                    out[:] = array[first : first + len(out)]
-
-        yield Block(len(array), array.dtype, fill).after(start)
+    def _read_into(self, array: Any, rows: slice, out: np.ndarray) -> None:
+        if out.dtype == array.dtype:
+            array.read_direct(out, rows)
+        else:
+            out[:] = array[rows]
 
     @contextmanager
     def _open(self) -> Iterator[dict[str, Any]]:
@@ -101,7 +112,16 @@ class Hdf5Shard(ChunkedShard):
 
 
 class ZarrShard(ChunkedShard):
-    def _blocks(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
+    def _is_read_by_load(self, array: Any, block_bytes: int) -> bool:
+        """Zarr decodes ten chunks at once, and a chunk that two loads share is decoded twice."""
+        size = self._chunk_bytes * max(12 // array.dtype.itemsize, 3)
+        return not array.shards and block_bytes >= max(size, MIB)
+
+    def _read_into(self, array: Any, rows: slice, out: np.ndarray) -> None:
+        buffers = import_module("zarr.core.buffer").default_buffer_prototype().nd_buffer
+        array.get_basic_selection(rows, out=buffers.from_numpy_array(out))
+
+    def _slices(self, array: Any, layout: Layout, start: int, block_bytes: int) -> Blocks:
         return read_ahead(sliced_blocks(array, layout, start, block_bytes))
 
     @contextmanager
