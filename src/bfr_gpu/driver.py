@@ -114,6 +114,8 @@ class Driver(FittedAttributes):
                 self._fitted.labels = (
                     self._labeller(source).labels() if self._fitted.can_finish else None
                 )
+            elif not reader.spherical and _ends_with(state, source.n_rows):
+                self._fitted.unlabelled = state.pending[-1].rows
             else:
                 loads = [np.array(load.rows) for load in source.loads(source.n_rows)]
                 self._fitted.unlabelled = loads[0]
@@ -246,6 +248,12 @@ class Driver(FittedAttributes):
         tables = self._tables(rule)
         width = len(tables.model.counts) if wide else 0
         return Labeller(self._reader(self._open(X), self._held, sample_weight, width), tables)
+
+
+def _ends_with(state: State, n_rows: int) -> bool:
+    """Whether the last pending part is a copy of exactly the last `n_rows` rows read."""
+    numbers = state.pending[-1].numbers if state.pending else np.empty(0)
+    return len(numbers) == n_rows and numbers[0] == state.rows_read - n_rows
 
 
 def _memos_for(reader: Reader) -> Memos | None:

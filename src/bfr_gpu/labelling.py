@@ -81,13 +81,15 @@ class Labeller:
         exact_inertia: bool = False,
         memos: Memos | None = None,
     ) -> None:
-        self._memos = memos
+        self._memos, self._exact_inertia = memos, exact_inertia
         self.reader, self.tables, self.backend = reader, tables, reader.backend
         self.totals = Totals(len(tables.model.counts))
         # The other rules need not pick the nearest centre, so the inertia takes its own scan.
         self._rescan = exact_inertia and tables.assignment in ("likelihood", "mahalanobis")
 
-    def assign(self, batch: Batch, *, scored: bool = False, out: Array | None = None) -> Assignment:
+    def assign(
+        self, batch: Batch, *, scored: bool = False, cost: bool = True, out: Array | None = None
+    ) -> Assignment:
         backend, tables, totals = self.backend, self.tables, self.totals
         weights = None if batch.weights is None else backend.upload(batch.weights)
         prepared = tables.get(tables.assignment, tested=scored or tables.cutoff < np.inf)
@@ -95,7 +97,7 @@ class Labeller:
         if self._rescan:  # first, since the labels may overwrite the memo
             nearest = backend.assign(batch.rows, tables.get("euclidean"), weights, memo=memo)
         found = backend.assign(
-            batch.rows, prepared, weights, mahalanobis=scored, out=out, memo=memo
+            batch.rows, prepared, weights, mahalanobis=scored, cost=cost, out=out, memo=memo
         )
         if found.n_invalid:
             self._report(batch, backend.download(found.labels) == INVALID)
@@ -106,8 +108,11 @@ class Labeller:
         return found
 
     def labels(self) -> Array:
+        """Leaves an inertia in the totals only with `exact_inertia`."""
+        cost = self._exact_inertia and not self._rescan
+
         def compute(batch: Batch, out: Array | None) -> Array:
-            labels = self.assign(batch, out=out).labels
+            labels = self.assign(batch, cost=cost, out=out).labels
             return labels.clip(INVALID, None) if self.tables.cutoff < np.inf else labels
 
         return self._collect(compute, np.int32, self._memos.notes if self._memos else None)

@@ -92,6 +92,22 @@ def test_shortcuts_do_not_overflow_on_f4_rows_along_a_centre(d, busy, reach, by_
     )
 
 
+@pytest.mark.parametrize("by_precision", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "unequal"])
+@pytest.mark.parametrize(("d", "k"), [(4, 1), (3, 2), (11, 150), (70, 50)])
+@pytest.mark.parametrize(("dtype", "bad"), [("f4", np.inf), ("f4", np.nan), ("f8", -1e200)])
+def test_invalid_rows_are_found_without_the_cost(dtype, bad, d, k, kind, by_precision):
+    rows, centres, precision = hard_case(kind, d, k, dtype)
+    rows[::2], rows[200::301, -1] = rows[1::2], bad
+    table = Table(centres, None, precision, by_precision)
+    fast = get_backend("numba")
+    found = fast.assign(rows, fast.prepare(table), cost=False)
+    expected = get_backend("numpy").assign(rows, table)
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_array_equal(found.weight, expected.weight)
+    assert found.n_invalid == expected.n_invalid >= 10
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It compiles for an older x86.")
 def test_the_kernels_for_narrower_vectors_agree():
     from bfr_gpu.backends.numba.compiling import REGISTER_BYTES

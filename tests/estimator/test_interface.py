@@ -107,6 +107,17 @@ def test_reading_results_changes_nothing(sample_size):
     np.testing.assert_array_equal(watched.cluster_centers_, alone.cluster_centers_)
 
 
+@pytest.mark.parametrize("rule", ["euclidean", "cosine"])
+@pytest.mark.parametrize("n_weightless", [0, 1, 100])
+def test_late_labels_are_those_of_the_last_batch_as_it_was(rule, n_weightless):
+    fitted, batch = model(batch_size=None, assignment=rule).partial_fit(B[:2000]), B[-100:].copy()
+    fitted.partial_fit(B[2000:2100]).partial_fit(
+        batch, sample_weight=np.arange(100) >= n_weightless
+    )
+    batch[:] = 0
+    np.testing.assert_array_equal(fitted.labels_, fitted.predict(B[-100:]))
+
+
 @pytest.mark.parametrize("size", [40, 700])
 def test_clusters_keep_their_numbers_along_the_stream(size):
     fitted, seen = model(batch_size=None), set()

@@ -29,12 +29,14 @@ class Prior(NamedTuple):
 
 def tie_chances(rows: np.ndarray) -> np.ndarray:
     """Near 0 for a continuous column, and near 1 for one that is mostly a single value."""
-    some = np.sort(rows[:: len(rows) // _TIE_ROWS + 1].T, axis=1)
-    places = np.arange(some.shape[1], dtype=np.int16)
-    starts = np.ones(some.shape, bool)
-    starts[:, 1:] = some[:, 1:] != some[:, :-1]
-    equal_before = places - np.maximum.accumulate(starts * places, axis=1)
-    return equal_before.sum(axis=1) / max(places.sum(), 1)
+    some = np.array(rows[:: len(rows) // _TIE_ROWS + 1].T, order="C")
+    some.sort(axis=1)
+    places = np.arange(1, some.shape[1], dtype=np.int16)
+    starts, chances = some[:, 1:] != some[:, :-1], np.zeros(len(some))
+    tied = ~starts.all(axis=1)
+    equal_before = places - np.maximum.accumulate(starts[tied] * places, axis=1)
+    chances[tied] = equal_before.sum(axis=1) / max(places.sum(), 1)
+    return chances
 
 
 def on_sphere(centres: np.ndarray) -> np.ndarray:

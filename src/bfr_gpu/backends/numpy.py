@@ -132,6 +132,7 @@ class NumpyBackend:
         moments: bool = False,
         distances: bool = False,
         mahalanobis: bool = False,
+        cost: bool = True,
         shortlist: Shortlist | None = None,
         out: np.ndarray | None = None,
         memo: Memo | None = None,

@@ -158,11 +158,15 @@ class Backend(Protocol):
         moments: bool = False,
         distances: bool = False,
         mahalanobis: bool = False,
+        cost: bool = True,
         shortlist: Shortlist | None = None,
         out: Array | None = None,
         memo: Memo | None = None,
     ) -> Assignment:
-        """Label rows as a float64 scan would, into `out` if given. Flags ask for the extras."""
+        """Label rows as a float64 scan would, into `out` if given. Flags ask for the extras.
+
+        Without `cost`, that result may be anything.
+        """
 
     def clip_cost(self, found: Assignment, weights: Array | None, cap: float) -> tuple[float, int]:
         """Of the valid rows' weight * distance: the sum below `cap`, and how many are not."""

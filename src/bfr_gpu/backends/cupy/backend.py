@@ -112,6 +112,7 @@ class CupyBackend:
         moments: bool = False,
         distances: bool = False,
         mahalanobis: bool = False,
+        cost: bool = True,
         shortlist: Shortlist | None = None,
         out: Array | None = None,
         memo: Memo | None = None,

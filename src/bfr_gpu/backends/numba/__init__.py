@@ -101,6 +101,7 @@ class NumbaBackend(NumpyBackend):
         moments: bool = False,
         distances: bool = False,
         mahalanobis: bool = False,
+        cost: bool = True,
         shortlist: Shortlist | None = None,
         out: np.ndarray | None = None,
         memo: Memo | None = None,
@@ -136,8 +137,8 @@ class NumbaBackend(NumpyBackend):
 
         def work(tickets: np.ndarray) -> None:
             assign_blocks(
-                tickets, tiles, *tables, groups, candidates, notes, only_labels, outputs, totals,
-                copy_room(totals), _stage(d, working), aligned_zeros(scratch, np.float32),
+                tickets, tiles, *tables, groups, candidates, notes, only_labels, cost, outputs,
+                totals, copy_room(totals), _stage(d, working), aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, inlined, kernel
-from bfr_gpu.backends.numba.exact import measure, settle, tile_cost
+from bfr_gpu.backends.numba.exact import measure, score_of, settle, tile_cost
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.panels import Screen
@@ -87,13 +87,29 @@ def _scan_tile(
     picked: Pointer,
     noting: bool,
     gaps: Pointer,
-) -> bool:
-    """Write each row's best centre. Returns whether the grid was tried and proved too coarse."""
+    ahead: int,
+) -> tuple[bool, bool]:
+    """Write each row's best centre, and fetch as many values `ahead` unless that is 0.
+
+    Returns whether the grid was tried and proved too coarse, and whether all rows are surely valid.
+    """
     exact, direct, grid = tables
-    too_coarse = False
+    too_coarse, valid = False, n_ids > 1
     while True:
         unsure = pick(
-            values, count, d, direct, grid, on_grid, ids, n_ids, columns, picked, noting, gaps
+            values,
+            count,
+            d,
+            direct,
+            grid,
+            on_grid,
+            ids,
+            n_ids,
+            columns,
+            picked,
+            noting,
+            gaps,
+            ahead,
         )
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
             break
@@ -104,8 +120,9 @@ def _scan_tile(
     while unsure:
         i = first_bit(unsure)
         picked[i] = settle(advance(values, i * d), exact, ids, n_ids)
+        valid &= score_of(advance(values, i * d), exact, picked[i]) < np.inf
         unsure &= unsure - 1
-    return too_coarse
+    return too_coarse, valid
 
 
 @kernel
@@ -120,6 +137,7 @@ def assign_blocks(
     candidates: np.ndarray,
     notes: Notes,
     only_labels: bool,
+    wants_cost: bool,
     out: Outputs,
     totals: Totals,
     copy_room: np.ndarray,
@@ -133,6 +151,7 @@ def assign_blocks(
     gaps, words = advance(address(scratch), 7 * TILE), advance(labels, 2 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
     costs_only = only_labels and not (notes.writing or notes.summed)
+    skips_cost = costs_only and not wants_cost
     notes_suffice = notes.summed and not len(notes.moved)
     # The screen fetches ahead by itself, in step with its longer work.
     ahead = 0 if screen.size else max(TILE * d, _LEAST_AHEAD)
@@ -149,7 +168,7 @@ def assign_blocks(
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
             results = (space, labels, notes.writing, gaps)
-            done = False
+            done = valid = False
             if notes.needed:
                 gather_tile(notes.words, rows, start, count, words)
                 done = recall_tile(
@@ -170,9 +189,13 @@ def assign_blocks(
                 rest, coarse_rest = 0 if done else _REST, coarse_rest - 1
             if not done:
                 tables, on_grid = (exact, direct, grid), grid.steps > 0 and rest <= 0
-                coarse = _scan_tile(values, count, d, tables, on_grid, ids, n_ids, *results)
+                coarse, valid = _scan_tile(
+                    values, count, d, tables, on_grid, ids, n_ids, *results, ahead * skips_cost
+                )
                 rest = _REST if coarse else rest - 1
-            cost = tile_cost(exact, values, d, labels, ahead) if costs_only and full else np.nan
+            cost = np.nan
+            if costs_only and full:
+                cost = 0.0 if skips_cost and valid else tile_cost(exact, values, d, labels, ahead)
             if notes.summed:
                 add_changes(notes.mask, words, values, count, d, exact, labels, line)
             elif cost < np.inf:

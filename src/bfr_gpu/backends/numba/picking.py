@@ -22,7 +22,7 @@ from bfr_gpu.backends.numba.simd import (
     view,
 )
 from bfr_gpu.backends.numba.tables import Direct, Grid
-from bfr_gpu.backends.numba.tiles import present
+from bfr_gpu.backends.numba.tiles import prefetch_more, present
 
 _Pair = tuple[Vector, Vector]
 
@@ -76,6 +76,7 @@ def pick(
     picked: Pointer,
     noting: bool,
     gaps: Pointer,
+    ahead: int,
 ) -> int:
     """Write each row's best position in `ids`. Returns a bit for each row that needs settling.
 
@@ -90,6 +91,8 @@ def pick(
         transpose(values, count, d, direct, columns)
     for first in range(0, count, lanes):
         block = advance(columns, first)
+        if ahead:
+            prefetch_more(advance(values, ahead), first * d, lanes * d, count * d)
         if on_grid:
             pairs, norm = view(block, np.int32), load_block(gaps, first)
             if len(grid.gains):
