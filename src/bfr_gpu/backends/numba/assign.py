@@ -93,24 +93,10 @@ def _scan_tile(
 
     Returns whether the grid was tried and proved too coarse, and whether all rows are surely valid.
     """
-    exact, direct, grid = tables
+    (exact, direct, grid), results = tables, (columns, picked, noting, gaps)
     too_coarse, valid = False, n_ids > 1
     while True:
-        unsure = pick(
-            values,
-            count,
-            d,
-            direct,
-            grid,
-            on_grid,
-            ids,
-            n_ids,
-            columns,
-            picked,
-            noting,
-            gaps,
-            ahead,
-        )
+        unsure = pick(values, count, d, direct, grid, on_grid, ids, n_ids, *results, ahead)
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
             break
         on_grid, too_coarse = False, True

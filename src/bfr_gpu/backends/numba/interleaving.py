@@ -22,13 +22,11 @@ def _copy_square(_: Any, addresses: Any, row: Any, target: Any, stride: Any, sid
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         addresses_at, first, rows, apart = args[:4]
-        lines = []
+        lines, later = [], builder.add(first, first.type(_ROWS_AT_ONCE))
         for j in range(size):
             column = builder.load(builder.gep(addresses_at, [first.type(j)]))
             column = builder.inttoptr(column, rows.type)
-            fetch_line(
-                builder, builder.gep(column, [builder.add(first, first.type(_ROWS_AT_ONCE))])
-            )
+            fetch_line(builder, builder.gep(column, [later]))
             lines.append(read_vector(builder, column, first, Vec(target.dtype, size)))
         zips = [[at + i + other for i in range(half) for other in (0, size)] for at in (0, half)]
         for _ in range(half.bit_length()):

@@ -18,13 +18,7 @@ from bfr_gpu.backends.numba.compiling import (
     inner,
 )
 from bfr_gpu.backends.numba.exact import settle
-from bfr_gpu.backends.numba.machine import (
-    address,
-    advance,
-    byte_dot,
-    first_bit,
-    pair_dot,
-)
+from bfr_gpu.backends.numba.machine import address, advance, byte_dot, first_bit, pair_dot
 from bfr_gpu.backends.numba.packing import SPAN, UNSIGNED_SHIFT, largest_half, round_values
 from bfr_gpu.backends.numba.panels import PANEL, Rounded, Screen
 from bfr_gpu.backends.numba.simd import (
