@@ -21,8 +21,10 @@ from bfr_gpu.backends.protocol import Table
 _STEPS = 40
 _TOLERANCE = 3e-4  # in -2 log likelihood per row
 _ATTEMPTS = 12
+_PATIENCE = 4  # failed attempts that end the search
 _REVIVALS = 3
 _CLEAR = 0.01  # an entropy below which clusters hardly overlap, and k-means has found them
+_NEARLY_CLEAR = 0.05  # below this, what splitting every cluster misses, splitting fewer does too
 _BLURRED = np.log(1.5)  # an entropy above which a cluster that grows has taken others' rows
 _MOST_GROWTH = 2.0
 
@@ -45,7 +47,8 @@ def fit_mixture(points: Points, start: Partition, prior: Prior, effort: Effort) 
     if not solver.trusts(best):
         return start.groups
     for _ in range(_ATTEMPTS if effort.attempts > 2 else effort.attempts - 1):
-        if best.entropy < _CLEAR or solver.spent or failures > 3:
+        patience = 1 if best.entropy < _NEARLY_CLEAR else _PATIENCE
+        if best.entropy < _CLEAR or solver.spent or failures >= patience:
             break
         grown = solver.climb(solver.split(best.groups, count), steps // 2)
         found = solver.climb(solver.merge(grown.groups, k), steps)
