@@ -257,10 +257,13 @@ def _ends_with(state: State, n_rows: int) -> bool:
 
 
 def _memos_for(reader: Reader) -> Memos | None:
-    """Only for several loads of rows in the host's memory: a file may change between passes."""
-    source, n_rows = reader.source, reader.source.n_rows or 0
-    suits = source.in_memory and not source.on_device and n_rows > reader.batch_size
-    return Memos(n_rows) if suits else None
+    """Only for rows in the host's memory: a file may change between passes."""
+    source = reader.source
+    return (
+        Memos(source.n_rows)
+        if source.in_memory and source.n_rows and not source.on_device
+        else None
+    )
 
 
 def _read(
@@ -280,7 +283,7 @@ def _read(
                 batch.rows,
                 batch.weights,
                 lambda row, values: reader.on_invalid(row - offset, values),
-                memos.start(batch) if memos else None,
+                memos.start if memos else None,
             )
             after_load(state)
     return state

@@ -1,7 +1,8 @@
 """Passes that set rows against a finished model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,15 +38,28 @@ class Memos:
         self.notes = np.empty(n_rows, np.int32)
         self._by_first_row: dict[int, Memo] = {}
 
-    def start(self, batch: Batch) -> Memo | None:
-        if len(batch.rows) < _LEAST_NOTED_ROWS:
+    def start(self, numbers: range) -> Memo | None:
+        """For a step with these rows."""
+        if len(numbers) < _LEAST_NOTED_ROWS:
             return None
-        # Early loads are few, and would each keep centres of their own alive.
-        held, first = self._by_first_row, batch.first_row
+        # Early steps are few, and would each keep centres of their own alive.
+        held, first = self._by_first_row, numbers.start
         while held and (oldest := next(iter(held))) < first // 16:
             del held[oldest]
-        held[first] = Memo(self.notes[first : first + len(batch.rows)])
+        held[first] = Memo(self.notes[first : numbers.stop])
         return held[first]
+
+    def by_step(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The batches, cut where noted steps begin and end."""
+        noted = {at: len(memo.notes) for at, memo in self._by_first_row.items() if memo.basis}
+        cuts = np.unique([*noted, *(at + size for at, size in noted.items())]).astype(np.int64)
+        for first, rows, weights, _ in batches:
+            low, high = np.searchsorted(cuts, [first + 1, first + len(rows)])
+            for start, stop in pairwise([0, *(cuts[low:high] - first).tolist(), len(rows)]):
+                part = slice(start, stop)
+                yield Batch(
+                    first + start, rows[part], None if weights is None else weights[part], None
+                )
 
     def take(self, batch: Batch) -> Memo | None:
         memo = self._by_first_row.pop(batch.first_row, None)
@@ -181,7 +195,7 @@ class Labeller:
             result = allocate((n_rows, *tail), dtype)
         parts = []
         with closing(self.reader.batches("Labelling")) as batches:
-            for batch in batches:
+            for batch in self._memos.by_step(batches) if self._memos else batches:
                 span = slice(batch.first_row, batch.first_row + len(batch.rows))
                 out = result[span] if result is not None and in_place else None
                 part = compute(batch, out)

@@ -94,11 +94,20 @@ def test_a_cost_that_would_cancel_is_measured_anew():
     ],
     ids=str,
 )
-@pytest.mark.parametrize("k", [5, 40])
-def test_a_fit_labels_rows_as_predict_does(options, order, k):
+@pytest.mark.parametrize(("k", "size"), [(5, 5000), (40, 5000), (5, 45_001), (40, None)])
+def test_a_fit_labels_rows_as_predict_does(options, order, k, size):
     rows = clustered(24, k, 0.6, n=60_000)[0].astype("f4")
     rows = rows[np.argsort(rows[:, 0])] if order == "sorted" else rows
     rows[50_000, 3] = np.nan
-    model = BFR(k, batch_size=5000, nonfinite="skip", backend="numba", random_state=0, **options)
+    model = BFR(k, batch_size=size, nonfinite="skip", backend="numba", random_state=0, **options)
     assert_array_equal(model.fit_predict(rows), model.predict(rows))
     assert model.inertia_ == pytest.approx(-model.score(rows), rel=1e-9)
+
+
+def test_weights_stay_with_their_rows_across_steps():
+    rows = clustered(24, 40, 0.6, n=60_000)[0]
+    weights = np.random.default_rng(0).integers(4, size=len(rows))
+    model = BFR(40, assignment="euclidean", backend="numba", random_state=0)
+    labels = model.fit_predict(rows, sample_weight=weights)
+    assert_array_equal(labels, model.predict(rows))
+    assert_array_equal(model.counts_, np.bincount(labels, weights))

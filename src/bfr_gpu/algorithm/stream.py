@@ -1,5 +1,6 @@
 """The pass over the rows: cutting loads into steps, seeding, and deciding when to regroup."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +39,7 @@ class Stream:
         rows: Array,
         weights: np.ndarray | None,
         on_invalid: OnInvalid,
-        memo: Memo | None = None,
+        memo_for: Callable[[range], Memo | None] | None = None,
     ) -> State:
         """Take in a load, in steps that start small while the clusters are still uncertain."""
         first = state.rows_read
@@ -55,7 +56,7 @@ class Stream:
                 state = self._hold(replace(state, rows_read=numbers.stop), step)
                 state = self.flush(state) if state.pending_size >= least else state
             else:
-                step = step._replace(memo=memo if size == len(rows) else None)
+                step = step._replace(memo=memo_for(numbers) if memo_for else None)
                 state = self._step(replace(self.flush(state), rows_read=numbers.stop), step)
         return state if self.settings.sample_size else self.seed_early(state)
 
