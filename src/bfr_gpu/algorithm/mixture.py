@@ -25,6 +25,7 @@ _PATIENCE = 4  # failed attempts that end the search
 _REVIVALS = 3
 _CLEAR = 0.01  # an entropy below which clusters hardly overlap, and k-means has found them
 _NEARLY_CLEAR = 0.05  # below this, what splitting every cluster misses, splitting fewer does too
+_NARROW = 32  # in more columns, a random split misses often enough to be worth repeating
 _BLURRED = np.log(1.5)  # an entropy above which a cluster that grows has taken others' rows
 _MOST_GROWTH = 2.0
 
@@ -42,12 +43,12 @@ def fit_mixture(points: Points, start: Partition, prior: Prior, effort: Effort) 
     cannot undo that. So clusters are split and merged again while that raises the likelihood.
     """
     solver, k = _Solver(points, start, prior, effort), len(start.groups)
-    steps = min(_STEPS, 10 + len(points) // 200)
+    steps, narrow = min(_STEPS, 10 + len(points) // 200), points.rows.shape[1] <= _NARROW
     best, count, failures = solver.climb(start.groups, steps), k, 0
     if not solver.trusts(best):
         return start.groups
     for _ in range(_ATTEMPTS if effort.attempts > 2 else effort.attempts - 1):
-        patience = 1 if best.entropy < _NEARLY_CLEAR else _PATIENCE
+        patience = 1 if narrow and best.entropy < _NEARLY_CLEAR else _PATIENCE
         if best.entropy < _CLEAR or solver.spent or failures >= patience:
             break
         grown = solver.climb(solver.split(best.groups, count), steps // 2)
