@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from sklearn.cluster import MiniBatchKMeans
 
-from benchmarks.measuring import best_of, machine, table_head, table_row
+from benchmarks.measuring import MORE_TURNS, QUICK_SECONDS, best_of, machine, table_head, table_row
 from benchmarks.mixtures import mixture
 from bfr_gpu import BFR
 from bfr_gpu.backends import get_backend
@@ -28,14 +28,18 @@ def compare(title, k, call, *, fitted_on=None, peer_has_it=True):
         partial(BFR, k, assignment=rule, backend="numba") for rule in ("euclidean", "likelihood")
     ]
     makers += [partial(MiniBatchKMeans, k)] * peer_has_it
-    cells = []
-    for make in makers:
+
+    def action_for(make):
         if fitted_on is None:
-            took = seconds(lambda make=make: call(make(random_state=0)))
-        else:
-            took = seconds(partial(call, make(random_state=0).fit(fitted_on)))
-        cells.append(f"{1000 * took:,.2f}")
-    table_row(title, *cells, *["none"] * (not peer_has_it))
+            return lambda: call(make(random_state=0))
+        return partial(call, make(random_state=0).fit(fitted_on))
+
+    actions = [action_for(make) for make in makers]
+    took = [seconds(action) for action in actions]
+    # A shared machine has slow spells, so the quick ones take further turns.
+    for i in [i for i, time in enumerate(took) if time < QUICK_SECONDS] * MORE_TURNS:
+        took[i] = min(took[i], seconds(actions[i]))
+    table_row(title, *(f"{1000 * time:,.2f}" for time in took), *["none"] * (not peer_has_it))
 
 
 def in_thousands(rows, model):

@@ -13,7 +13,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.measuring import best_of, error, machine, partition_error, table_head, table_row
+from benchmarks.measuring import (
+    MORE_TURNS,
+    QUICK_SECONDS,
+    best_of,
+    error,
+    machine,
+    partition_error,
+    table_head,
+    table_row,
+)
 from benchmarks.mixtures import mixture
 from bfr_gpu import BFR
 
@@ -25,7 +34,6 @@ SHAPES = [
     (200_000, 768, 256, 32),
 ]
 GPU_SHAPES = [(64_000_000, 32, 64, 12), (16_000_000, 128, 256, 16), (16_000_000, 128, 4096, 16)]
-QUICK_SECONDS, MORE_TURNS = 2.0, 2
 PLACES = ["device", "pinned", "pageable"]
 GPU_WARMING_ROWS = 1 << 20
 TILED_ROWS = 4_000_000
