@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-QUICK_SECONDS, MORE_TURNS = 2.0, 2
+QUICK_SECONDS, MORE_TURNS = 5.0, 2
 
 
 class Run(NamedTuple):
