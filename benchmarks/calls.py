@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from sklearn.cluster import MiniBatchKMeans
 
-from benchmarks.measuring import MORE_TURNS, QUICK_SECONDS, best_of, machine, table_head, table_row
+from benchmarks.measuring import best_of, machine, table_head, table_row, with_further_turns
 from benchmarks.mixtures import mixture
 from bfr_gpu import BFR
 from bfr_gpu.backends import get_backend
@@ -35,10 +35,8 @@ def compare(title, k, call, *, fitted_on=None, peer_has_it=True):
         return partial(call, make(random_state=0).fit(fitted_on))
 
     actions = [action_for(make) for make in makers]
-    took = [seconds(action) for action in actions]
-    # A shared machine has slow spells, so the quick ones take further turns.
-    for i in [i for i, time in enumerate(took) if time < QUICK_SECONDS] * MORE_TURNS:
-        took[i] = min(took[i], seconds(actions[i]))
+    first = dict(enumerate(map(seconds, actions)))
+    took = with_further_turns(first, lambda i: seconds(actions[i])).values()
     table_row(title, *(f"{1000 * time:,.2f}" for time in took), *["none"] * (not peer_has_it))
 
 

@@ -50,6 +50,14 @@ def best_of(action, repeats=5, seconds=3.0):
     )
 
 
+def with_further_turns(seconds, time_again):
+    """A shared machine has slow spells, so the quick racers are timed again, in turns."""
+    best = dict(seconds)
+    for name in [name for name in best if best[name] < QUICK_SECONDS] * MORE_TURNS:
+        best[name] = min(best[name], time_again(name))
+    return best
+
+
 def blocks(rows, width):
     n, cells = len(rows), 1 << (21 if isinstance(rows, np.ndarray) else 26)
     step = max(1, cells // width)

@@ -14,14 +14,13 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.measuring import (
-    MORE_TURNS,
-    QUICK_SECONDS,
     best_of,
     error,
     machine,
     partition_error,
     table_head,
     table_row,
+    with_further_turns,
 )
 from benchmarks.mixtures import mixture
 from bfr_gpu import BFR
@@ -61,11 +60,11 @@ def race(title, rows, k, racers, scored, baseline=None, on_gpu=False):
             table_row(title, name, f"failed: {str(refusal).splitlines()[0][-60:]}", "", "")
             continue
         runs[name], costs[name] = timed._replace(result=None), error(scored, timed.result[0])
-    # A shared machine has slow spells, so the quick racers take further turns.
     seconds = {name: timed.seconds for name, timed in runs.items()}
-    quick = [name for name in runs if seconds[name] < QUICK_SECONDS and not on_gpu]
-    for name in quick * MORE_TURNS:
-        seconds[name] = min(seconds[name], best_of(partial(racers[name], rows, k), 3).seconds)
+    if not on_gpu:
+        seconds = with_further_turns(
+            seconds, lambda name: best_of(partial(racers[name], rows, k), 3).seconds
+        )
     baseline = baseline or next(iter(costs.values()))
     for name, timed in runs.items():
         cells = f"{seconds[name]:.3f}", f"{timed.peak_mib:.0f}", f"{costs[name] / baseline:.3f}"
