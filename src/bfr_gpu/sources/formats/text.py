@@ -8,8 +8,8 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO, TextIO
@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bfr_gpu.sources.arrow import to_blocks
-from bfr_gpu.sources.batching import Blocks
+from bfr_gpu.sources.batching import Blocks, read_ahead
 from bfr_gpu.sources.columns import Layout
 from bfr_gpu.sources.files import FileShard
 from bfr_gpu.sources.formats.dialect import WHITESPACE, find_dialect
@@ -107,8 +107,16 @@ class TextShard(FileShard):
         if self.header.n_rows == 0:
             return
         row, totals, bare = 0, TotalsWatch(), layout.without_kept()
-        with self._open(self._dialect.first_line, last=True) as text:
-            while piece := self._read_rows(text, self._piece_bytes(block_bytes), row):
+        pieces = self._pieces(self._piece_bytes(block_bytes))
+        if self._decompress and self.rereadable:  # unpacking takes as long as parsing
+            pieces = read_ahead(pieces)
+        with closing(pieces):
+            for piece in pieces:
+                if not piece:
+                    raise ValueError(
+                        f"{self.name} has a quote that is never closed, in or after row {row}. "
+                        "It is truncated, or a cell starts with a stray quote."
+                    )
                 features, kept = self._parse(piece, layout, row)
                 first = row
                 for block in to_blocks(features.to_batches(), bare, self.name, row, len(piece)):
@@ -135,21 +143,21 @@ class TextShard(FileShard):
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
         piece = self._piece_bytes(block_bytes)
         cells = piece * len(self._names) // self._line_bytes
-        return 48 * MIB + 10 * piece + 40 * cells
+        return 48 * MIB + (13 if self._decompress else 10) * piece + 40 * cells
 
-    def _read_rows(self, text: TextIO, size: int, row: int) -> bytes:
-        """About `size` bytes of whole rows, as UTF-8 with one delimiter between cells."""
-        piece = (text.read(size) + text.readline()).encode()
-        limit = len(piece) + _LONGEST_CELL
-        while _ends_inside_quotes(piece, self._dialect.delimiter):
-            more = "".join(text.readlines(size // 64 + 1)).encode()
-            if not more or len(piece) > limit:
-                raise ValueError(
-                    f"{self.name} has a quote that is never closed, in or after row {row}. "
-                    "It is truncated, or a cell starts with a stray quote."
-                )
-            piece += more
-        return _collapse_blanks(piece) if piece and self._dialect.delimiter == WHITESPACE else piece
+    def _pieces(self, size: int) -> Generator[bytes, None, None]:
+        """About `size` bytes of whole rows at a time, as UTF-8 with one delimiter between cells.
+
+        An empty piece stands for a quote that is never closed.
+        """
+        delimiter = self._dialect.delimiter
+        with self._open(self._dialect.first_line, last=True) as text:
+            while piece := (text.read(size) + text.readline()).encode():
+                limit = len(piece) + _LONGEST_CELL
+                while _ends_inside_quotes(piece, delimiter):
+                    more = "".join(text.readlines(size // 64 + 1)).encode()
+                    piece = piece + more if more and len(piece) <= limit else b""
+                yield _collapse_blanks(piece) if piece and delimiter == WHITESPACE else piece
 
     def _parse(self, piece: bytes, layout: Layout, row: int) -> tuple[pa.Table, pa.Table | None]:
         """The features as numbers, and the kept columns as text."""
