@@ -41,14 +41,14 @@ class ParquetShard(FileShard):
 
     def _decode(self, layout: Layout, start: int, step: int) -> Blocks:
         with self._open() as file:
-            row = 0
+            row, threaded = 0, len(layout.needed) > 1  # Arrow gives a column one thread
             for group in range(file.num_row_groups):
                 count = file.metadata.row_group(group).num_rows
                 if row + count > start:
-                    batches = file.iter_batches(step, [group], layout.needed)
+                    batches = file.iter_batches(step, [group], layout.needed, threaded)
                     blocks = to_blocks(batches, layout, self.name, row, step)
                     yield from skip_rows(blocks, max(0, start - row))
-                    if count > step:  # else Arrow's allocator creeps up with each large group
+                    if threaded and count > step:  # else the threads' heaps grow with each group
                         pa.default_memory_pool().release_unused()
                 row += count
 
