@@ -94,7 +94,7 @@ def _scan_tile(
     Returns whether the grid was tried and proved too coarse, and whether all rows are surely valid.
     """
     (exact, direct, grid), results = tables, (columns, picked, noting, gaps)
-    too_coarse, valid = False, n_ids > 1
+    too_coarse, valid = False, True
     while True:
         unsure = pick(values, count, d, direct, grid, on_grid, ids, n_ids, *results, ahead)
         if not on_grid or count_bits(unsure) <= 1 + d // 4:
@@ -154,7 +154,9 @@ def assign_blocks(
             values, start, count = fetch_tile(rows, tile, address(stage))
             ids, full = tile_candidates(rows, start, groups, candidates), count == TILE
             results = (space, labels, notes.writing, gaps)
-            done = valid = False
+            done, valid = n_ids == 1, False
+            if done:
+                store(labels, 0, filled(load(labels, 0, TILE), ids[0]))
             if notes.needed:
                 gather_tile(notes.words, rows, start, count, words)
                 done = recall_tile(

@@ -41,17 +41,29 @@ def shifted_columns(
     )
 
 
+@inlined
+def block_rows(columns: Pointer) -> int:
+    return lane_count(load_block(columns, 0))
+
+
+@inlined
+def block_at(columns: Pointer, first: int, d: int) -> Pointer:
+    """The block that starts at row `first`. Its columns lie together, to share no cache sets."""
+    return advance(columns, first * (d + 3 & ~3))
+
+
 @inner
 def transpose(values: Pointer, count: int, d: int, table: Direct, columns: Pointer) -> None:
-    """Write (x - origin) * scale to columns[j * TILE + row]."""
+    """Write (x - origin) * scale in blocks of rows, each a column at a time."""
+    lanes = block_rows(columns)
     for first in range(0, count, ROWS_AT_ONCE):
+        block = advance(block_at(columns, first & -lanes, d), first & lanes - 1)
         for j in range(0, d, 4):
             a, b, c, e = shifted_columns(values, first, j, d, table)
-            at = j * TILE + first
-            store(columns, at, a)
-            store(columns, at + TILE, b)
-            store(columns, at + 2 * TILE, c)
-            store(columns, at + 3 * TILE, e)
+            store(block, j * lanes, a)
+            store(block, (j + 1) * lanes, b)
+            store(block, (j + 2) * lanes, c)
+            store(block, (j + 3) * lanes, e)
 
 
 @inlined
@@ -73,7 +85,7 @@ def four_scores(
     if len(table.gains):
         for j in range(d):
             keep_rolled()
-            x = load_block(columns, j * TILE)
+            x = load_block(columns, j * block_rows(columns))
             s0 = _add_square(fma(x, gains[a + j], -centres[a + j]), s0)
             s1 = _add_square(fma(x, gains[b + j], -centres[b + j]), s1)
             s2 = _add_square(fma(x, gains[c + j], -centres[c + j]), s2)
@@ -81,7 +93,7 @@ def four_scores(
     else:
         for j in range(d):
             keep_rolled()
-            x = load_block(columns, j * TILE)
+            x = load_block(columns, j * block_rows(columns))
             s0 = _add_square(x - centres[a + j], s0)
             s1 = _add_square(x - centres[b + j], s1)
             s2 = _add_square(x - centres[c + j], s2)
@@ -94,9 +106,9 @@ def score_all(
     columns: Pointer, count: int, d: int, table: Direct, ids: Pointer, n_ids: int, scores: Pointer
 ) -> None:
     """Write scores[i * TILE + row] for centre ids[i], and up to three spare lines."""
-    for first in range(0, count, lane_count(load_block(columns, 0))):
+    for first in range(0, count, block_rows(columns)):
         for i in range(0, n_ids, 4):
-            s0, s1, s2, s3 = four_scores(advance(columns, first), d, table, ids, i, n_ids)
+            s0, s1, s2, s3 = four_scores(block_at(columns, first, d), d, table, ids, i, n_ids)
             store(scores, i * TILE + first, s0)
             store(scores, (i + 1) * TILE + first, s1)
             store(scores, (i + 2) * TILE + first, s2)
@@ -109,7 +121,7 @@ def direct_gaps(columns: Pointer, d: int, best: Vector, second: Vector, mask: in
     best_score, next_score = view(best, np.float32), view(second, np.float32)
     norm = filled(best_score, 0.0)
     for j in range(d):
-        norm = _add_square(load_block(columns, j * TILE), norm)
+        norm = _add_square(load_block(columns, j * block_rows(columns)), norm)
     # Each difference is off by a few roundings of the row's own size, which is `norm`.
     reach = root(norm * next_score) * (32 * _ROUNDING) + norm * (32 * _ROUNDING) ** 2
     relative = (2 * d + 4 * mask + 32) * _ROUNDING

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from bfr_gpu.backends.numba.compiling import Pointer, Vector, inlined
-from bfr_gpu.backends.numba.direct import direct_gaps, four_scores, transpose
+from bfr_gpu.backends.numba.direct import block_at, block_rows, direct_gaps, four_scores, transpose
 from bfr_gpu.backends.numba.grid import four_gained_scores, four_plain_scores, grid_gaps, snap
 from bfr_gpu.backends.numba.machine import advance
 from bfr_gpu.backends.numba.simd import (
     bits,
     filled,
-    lane_count,
     load_block,
     maximum,
     minimum,
@@ -82,7 +81,7 @@ def pick(
 
     When `noting`, also write by how much, at least, each row's other scores are higher.
     """
-    mask, lanes, clear = 3, lane_count(load_block(columns, 0)), 0
+    mask, lanes, clear = 3, block_rows(columns), 0
     while mask < n_ids - 1:
         mask = 2 * mask + 1
     if on_grid:
@@ -90,11 +89,10 @@ def pick(
     else:
         transpose(values, count, d, direct, columns)
     for first in range(0, count, lanes):
-        block = advance(columns, first)
         if ahead:
             prefetch_more(advance(values, ahead), first * d, lanes * d, count * d)
         if on_grid:
-            pairs, norm = view(block, np.int32), load_block(gaps, first)
+            pairs, norm = view(advance(columns, first), np.int32), load_block(gaps, first)
             if len(grid.gains):
                 ranked = _rank_gained(pairs, d, grid, ids, n_ids, mask)
             else:
@@ -104,9 +102,10 @@ def pick(
             if noting:
                 store(gaps, first, (gap - root(doubt)) * grid.steps**-2)
         else:
+            block = block_at(columns, first, d)
             ranked = _rank_direct(block, d, direct, ids, n_ids, mask)
             gap = direct_gaps(block, d, ranked[0], ranked[1], mask)
             clear |= bits(gap > 0.0) << first
             store(gaps, first, gap)
         store(picked, first, ranked[0] & mask)
-    return 0 if n_ids == 1 else ~clear & present(count)
+    return ~clear & present(count)
