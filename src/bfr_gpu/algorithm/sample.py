@@ -100,6 +100,14 @@ def thin(sample: Sample, chances: np.ndarray, start: float) -> Sample:
     return sample._replace(weights=sample.weights / chances, exact=sample.exact & (chances == 1))
 
 
+def _narrowed(means: np.ndarray, summaries: Summary) -> np.ndarray:
+    """In float32 if the groups' spread hides the rounding. Else they widen the whole sample."""
+    with np.errstate(over="ignore"):
+        narrow = means.astype(np.float32)
+        lost = (narrow - means) ** 2 * summaries.n.sum()
+    return narrow if (lost <= 1e-6 * summaries.squares.sum(axis=0)).all() else means
+
+
 def stand_in_for(sample: Sample, summaries: Summary) -> Sample:
     """Reweight the sample so that each summary's rows weigh exactly what it does."""
     g = len(summaries)
@@ -115,8 +123,10 @@ def stand_in_for(sample: Sample, summaries: Summary) -> Sample:
     weights = np.where(exact, sample.weights, sample.weights * np.append(factors, 1)[sample.groups])
     sample = sample._replace(weights=weights, exact=exact).take(weights > 0)
     unsampled = np.flatnonzero((certain + estimated == 0) & (summaries.n > 0))
+    if not len(unsampled):
+        return sample
     points = Sample(
-        summaries.mean[unsampled],
+        _narrowed(summaries.mean[unsampled], summaries),
         summaries.n[unsampled],
         unsampled.astype(np.int32),
         np.zeros(len(unsampled), bool),

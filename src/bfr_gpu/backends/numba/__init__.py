@@ -33,8 +33,8 @@ _NO_GROUPS = np.empty(0, np.int32)
 _SMALL_TABLE = 1600  # scanning one in full is quicker than sorting rows for a shortlist
 
 
-def _stage(d: int, dtype: Any) -> np.ndarray:
-    return aligned_zeros(TILE * d + SLACK, dtype)
+def _stage(d: int, dtype: Any, tiles: int = 1) -> np.ndarray:
+    return aligned_zeros(tiles * (TILE * d + SLACK), dtype)
 
 
 def _columns_size(d: int) -> int:
@@ -133,12 +133,15 @@ class NumbaBackend(NumpyBackend):
         totals = with_copies(
             empty_totals(prepared, n, cycles, moments=moments, sorts_rejected=notes.summing), n
         )
-        scratch = ROW_SCRATCH + max(_columns_size(d), scratch_size(screen), len(notes.moved) + 1)
+        scratch = ROW_SCRATCH + max(
+            _columns_size(d), TILE + scratch_size(screen), len(notes.moved) + 1
+        )
 
         def work(tickets: np.ndarray) -> None:
             assign_blocks(
                 tickets, tiles, *tables, groups, candidates, notes, only_labels, cost, outputs,
-                totals, copy_room(totals), _stage(d, working), aligned_zeros(scratch, np.float32),
+                totals, copy_room(totals), _stage(d, working, 2 if notes.needed else 1),
+                aligned_zeros(scratch, np.float32),
             )  # fmt: skip
 
         run_blocks(len(totals.lines), work)

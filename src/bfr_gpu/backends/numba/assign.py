@@ -11,7 +11,7 @@ from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.panels import Screen
 from bfr_gpu.backends.numba.picking import pick
 from bfr_gpu.backends.numba.recalling import add_changes, copy_picks, recall_tile, write_notes
-from bfr_gpu.backends.numba.screen import screen_tile
+from bfr_gpu.backends.numba.screen import COARSE_SAVES, FINE_SAVES, screen_tile
 from bfr_gpu.backends.numba.simd import filled, load, store, view
 from bfr_gpu.backends.numba.tables import Direct, Exact, Grid
 from bfr_gpu.backends.numba.tiles import TILE, Rows, fetch_tile, next_block
@@ -27,8 +27,6 @@ from bfr_gpu.backends.numba.totals import (
 
 # In 4-byte values: three float64, a label, a gap and a note per row precede the scans' space.
 ROW_SCRATCH = 9 * TILE
-# Settling one candidate uses up what the coarse screen, and the fine one, save on this many.
-_COARSE_SAVES, _FINE_SAVES = 40, 8
 _REST = 32  # tiles, before an integer scan that did not pay is tried again
 _LEAST_AHEAD = 2048  # values: nearer ones would not arrive from memory in time
 
@@ -130,12 +128,13 @@ def assign_blocks(
     stage: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Fill `out`, and a line of `totals` per block."""
+    """Fill `out`, and a line of `totals` per block. To read notes, `stage` holds two tiles."""
     near = view(address(scratch), np.float64)
     scaled, weights = advance(near, TILE), advance(near, 2 * TILE)
     labels = view(advance(near, 3 * TILE), np.int32)
     gaps, words = advance(address(scratch), 7 * TILE), advance(labels, 2 * TILE)
     space, d, n_ids = advance(address(scratch), ROW_SCRATCH), rows.d, candidates.shape[1]
+    gathered = advance(address(stage), len(stage) // 2)
     costs_only = only_labels and not (notes.writing or notes.summed)
     skips_cost = costs_only and not wants_cost
     notes_suffice = notes.summed and not len(notes.moved)
@@ -160,17 +159,17 @@ def assign_blocks(
             if notes.needed:
                 gather_tile(notes.words, rows, start, count, words)
                 done = recall_tile(
-                    notes, words, values, count, d, exact, screen, ids, space, labels
+                    notes, words, values, count, d, exact, screen, ids, gathered, space, labels
                 )
             # Crowded centres, or columns of very unequal size, leave a screen too coarse to pay.
             if not done and screen.coarse.words and coarse_rest <= 0:
-                allowance = n_ids / _COARSE_SAVES
+                allowance = n_ids / COARSE_SAVES
                 done = screen_tile(
                     values, count, d, screen, screen.coarse, exact, allowance, *results
                 )
                 coarse_rest = 0 if done else _REST
             if not done and screen.size and rest <= 0:
-                allowance = n_ids / _FINE_SAVES
+                allowance = n_ids / FINE_SAVES
                 done = screen_tile(
                     values, count, d, screen, screen.fine, exact, allowance, *results
                 )

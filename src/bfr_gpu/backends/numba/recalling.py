@@ -7,7 +7,7 @@ from bfr_gpu.backends.numba.exact import score_of, settle
 from bfr_gpu.backends.numba.machine import address, advance, count_bits, first_bit, prefetch
 from bfr_gpu.backends.numba.noting import Notes
 from bfr_gpu.backends.numba.panels import Screen
-from bfr_gpu.backends.numba.screen import screen_tile
+from bfr_gpu.backends.numba.screen import COARSE_SAVES, screen_tile
 from bfr_gpu.backends.numba.simd import bits, convert, load, minimum, root, select, store, view
 from bfr_gpu.backends.numba.tables import Exact
 from bfr_gpu.backends.numba.tiles import TILE, Rows, prefetch_more, present
@@ -54,6 +54,35 @@ def copy_picks(notes: Notes, rows: Rows, start: int, labels: np.ndarray) -> bool
     return True
 
 
+@inlined
+def _screen_some(
+    chosen: int,
+    values: Pointer,
+    d: int,
+    exact: Exact,
+    screen: Screen,
+    gathered: Pointer,
+    space: Pointer,
+    picked: Pointer,
+) -> None:
+    """Pick for the rows whose bits are set, together, since they share trips through the table."""
+    left, count, found = chosen, np.int64(0), view(space, np.int32)
+    while left:
+        row, left = advance(values, first_bit(left) * d), left & left - 1
+        for j in range(0, d, 8):
+            store(gathered, count * d + j, load(row, j, 8))
+        count += 1
+    results = (advance(space, TILE), found, False, space)
+    allowance = len(exact.bias) / COARSE_SAVES
+    if not (
+        screen.coarse.words
+        and screen_tile(gathered, count, d, screen, screen.coarse, exact, allowance, *results)
+    ):
+        screen_tile(gathered, count, d, screen, screen.fine, exact, np.inf, *results)
+    for i in range(count):
+        picked[first_bit(chosen)], chosen = found[i], chosen & chosen - 1
+
+
 @inner
 def recall_tile(
     notes: Notes,
@@ -64,6 +93,7 @@ def recall_tile(
     exact: Exact,
     screen: Screen,
     all_ids: Pointer,
+    gathered: Pointer,
     space: Pointer,
     picked: Pointer,
 ) -> bool:
@@ -75,7 +105,7 @@ def recall_tile(
         ids[j] = notes.moved[j]
         doubtful |= bits((picks ^ ids[j]) < 1)
     doubtful &= present(count)
-    if count_bits(doubtful) > (8 if screen.size else 3):
+    if count_bits(doubtful) > (40 if screen.size else 3):
         return False
     store(picked, 0, picks)
     if n_moved:
@@ -83,14 +113,12 @@ def recall_tile(
             prefetch_more(values, (i + 8) * d, d, 2 * TILE * d)
             ids[n_moved] = picked[i]
             picked[i] = settle(advance(values, i * d), exact, ids, n_moved + 1)
+    if doubtful and screen.size:
+        _screen_some(doubtful, values, d, exact, screen, gathered, space, picked)
+        return True
     while doubtful:
-        i = first_bit(doubtful)
-        row, doubtful = advance(values, i * d), doubtful & doubtful - 1
-        if screen.size:
-            tables = (screen, screen.fine, exact, np.inf)
-            screen_tile(row, np.int64(1), d, *tables, space, advance(picked, i), False, space)
-        else:
-            picked[i] = settle(row, exact, all_ids, len(exact.bias))
+        i, doubtful = first_bit(doubtful), doubtful & doubtful - 1
+        picked[i] = settle(advance(values, i * d), exact, all_ids, len(exact.bias))
     return True
 
 

@@ -44,6 +44,8 @@ from bfr_gpu.backends.numba.tiles import prefetch_more
 
 STRIP = 16  # rows that share one trip through the table
 _STEP, _MARGIN = 0, STRIP
+# Settling one candidate uses up what the coarse screen, and the fine one, save on this many.
+COARSE_SAVES, FINE_SAVES = 40, 8
 
 
 def scratch_size(table: Screen) -> int:
