@@ -28,6 +28,7 @@ _NEARLY_CLEAR = 0.05  # below this, what splitting every cluster misses, splitti
 _NARROW = 32  # in more columns, a random split misses often enough to be worth repeating
 _BLURRED = np.log(1.5)  # an entropy above which a cluster that grows has taken others' rows
 _MOST_GROWTH = 2.0
+_PAIRED = 1 << 14  # values of merged pairs that are held at once
 
 
 class _Mixture(NamedTuple):
@@ -140,13 +141,13 @@ class _Solver:
         """Join the pairs that one Gaussian describes nearly as well as two."""
         while len(groups) > k:
             near = self.context.neighbours(groups.mean, groups.mean, PARTNERS + 1)[0]
-            alone = self._spread(groups)
-            costs = [
-                self._spread(groups + groups[other]) - alone - alone[other] for other in near.T
+            alone, pairs = self._spread(groups), np.arange(near.size)
+            joined = [
+                self._spread(groups[some // near.shape[1]] + groups[near.flat[some]])
+                for some in np.array_split(pairs, near.size * len(self.pooled) // _PAIRED + 1)
             ]
-            labels, stays = renumber(
-                cheap_merges(groups.n, near, np.array(costs).T, len(groups) - k)
-            )
+            costs = np.concatenate(joined).reshape(near.shape) - alone[:, None] - alone[near]
+            labels, stays = renumber(cheap_merges(groups.n, near, costs, len(groups) - k))
             groups = groups.grouped(labels, int(stays.sum()))
         return groups
 
