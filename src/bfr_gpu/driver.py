@@ -123,7 +123,7 @@ class Driver(FittedAttributes):
     def _begin(self, source: Source) -> Fitted:
         """An empty stream for these parameters and this source's columns."""
         needs = self._needs(self._given(), source.n_features)
-        needs.check(self._limit, source)
+        needs.fit_in(self._limit, source)
         if isinstance(self.random_state, np.random.Generator):
             key = self.random_state.bytes(8)
         elif isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
@@ -222,7 +222,7 @@ class Driver(FittedAttributes):
         fixed_loads = resumable or needs.spherical or (width is None and not held.sample_size)
         if source.in_place and needs.backend.name == "cupy" and not fixed_loads:
             needs = needs._replace(in_place=True)
-        needs.check(limit, source)
+        source = needs.fit_in(limit, source)
         weights = check_weights(sample_weight, source.n_rows)
         options = (needs.spherical, self.nonfinite == "skip", bool(self.verbose))
         reader = Reader(source, needs.backend, needs.load_rows(limit), *options, weights)

@@ -94,9 +94,11 @@ class Needs(NamedTuple):
             host, device = host + 2 * min(load, 64 << 20), load * (5 + 2 * self.spherical) // 2
         return held + results + max(host, device)
 
-    def check(self, limit: int, source: Source) -> None:
-        """Refuse a limit that is too low, naming one that is enough."""
-        enough = limit
+    def fit_in(self, limit: int, source: Source) -> Source:
+        """The source, made frugal if need be. Refuses a limit that is too low, naming enough."""
+        if self.total(limit, source) <= limit:
+            return source
+        source, enough = source.frugal(), limit
         # A higher limit brings larger loads and a larger sample.
         while (needed := self.total(enough, source)) > enough:
             enough = parse_bytes(format_bytes(1.02 * needed))
@@ -107,3 +109,4 @@ class Needs(NamedTuple):
                 f"of {self.d:,} columns, needs at least {format_bytes(enough)}. Raise memory_limit "
                 f"to that, or use {smaller}fewer clusters or fewer columns."
             )
+        return source

@@ -69,6 +69,10 @@ class CheckedSource(Source):
     def reader_bytes(self, batch_size: int) -> int:
         return self.unchecked.reader_bytes(batch_size)
 
+    def frugal(self) -> Source:
+        self.unchecked = self.unchecked.frugal()  # a copy would count the gaps out of sight
+        return self
+
 
 def _add(gaps: Gaps, rows: np.ndarray) -> Gaps:
     skipped, by_column = gaps.n_skipped, gaps.by_column.copy()

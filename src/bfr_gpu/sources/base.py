@@ -59,3 +59,7 @@ class Source(ABC):
     def reader_bytes(self, batch_size: int) -> int:
         """The most memory that reading takes, load buffers included."""
         return 0
+
+    def frugal(self) -> "Source":
+        """The same loads, read in less memory if there is a slower way that takes less."""
+        return self

@@ -54,6 +54,7 @@ class Layout:
     widths: Mapping[str, int | None]  # for each column that has features; None for scalars
     kept: pa.Schema
     left_out: Sequence[tuple[str, str]]
+    frugal: bool = False  # save memory, even if that takes a temporary file
 
     def without_kept(self) -> "Layout":
         return replace(self, kept=pa.schema([]))

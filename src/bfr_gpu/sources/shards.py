@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -92,6 +93,11 @@ class ShardedSource(Source):
                 f"{self._shards[0].name}: one is repeated, or is a vector column there."
             )
         return selected
+
+    def frugal(self) -> Source:
+        frugal = copy.copy(self)
+        frugal._layout = replace(self._layout, frugal=True)
+        return frugal
 
     def loads(
         self, batch_size: int, start: int = 0, *, kept: bool = False, empty: Empty = np.empty

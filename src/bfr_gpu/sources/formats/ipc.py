@@ -1,8 +1,9 @@
 """Arrow files, Feather files and Arrow streams."""
 
 import mmap
-from collections.abc import Iterator
+from collections import Counter
 from contextlib import closing
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +12,11 @@ from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
 from bfr_gpu.sources.batching import Blocks
 from bfr_gpu.sources.columns import Header, Layout
 from bfr_gpu.sources.files import FileShard
+from bfr_gpu.sources.formats.bands import Batches, cut_into_bands, largest_band, read_bands
 from bfr_gpu.sources.paths import is_url
 from bfr_gpu.sources.shards import MIB
+
+Mapped = mmap.mmap | None
 
 
 class ArrowFileShard(FileShard):
@@ -30,10 +34,14 @@ class ArrowFileShard(FileShard):
         allocated = pa.total_allocated_bytes()
         first = reader.get_batch(0) if batches else pa.record_batch({})
         self._batch_bytes = first.nbytes
+        # A column that is read apart is mapped, copied and unpacked, beside the one before.
+        self._held = Counter(
+            {name: 4 * first[i].nbytes for i, name in enumerate(first.schema.names)}
+        )
         is_compressed = pa.total_allocated_bytes() - allocated > first.nbytes // 2
         self._is_copied = is_compressed or is_url(self.file.path)
 
-    def _map(self) -> tuple[Any, mmap.mmap | None]:
+    def _map(self) -> tuple[Any, Mapped]:
         """Both close when the last batch that points into them goes."""
         if is_url(self.file.path):
             return self.file.open(), None
@@ -43,32 +51,56 @@ class ArrowFileShard(FileShard):
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         source, mapping = self._map()
-        batches = self._batches(source, layout.needed, start)
         step = rows_per_block(layout, block_bytes)
+        batches = self._batches(source, mapping, self._bands(layout, block_bytes), start, step)
         for block in to_blocks(batches, layout, self.name, start, step):
             yield block
-            if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
-                mapping.madvise(mmap.MADV_DONTNEED)
+            _release(mapping)
 
-    def _batches(self, source: Any, names: list[str], start: int) -> Iterator[pa.RecordBatch]:
-        fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
-        # Arrow copies a choice of fields, but not all of them, which an empty list asks for.
-        chosen = fields if self._is_copied and len(fields) < len(self.header.columns) else []
-        reader, counter = (
-            pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
-            for included in (chosen, fields[:1] if self._is_copied else [])
-        )
-        for i in range(reader.num_record_batches):
-            if start and (count := counter.get_batch(i).num_rows) <= start:
+    def _batches(
+        self, source: Any, mapping: Mapped, bands: list[list[str]], start: int, step: int
+    ) -> Batches:
+        @cache
+        def reader(names: tuple[str, ...]) -> Any:
+            fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
+            # Arrow copies a choice of fields, but not all of them, which an empty list asks for.
+            some = self._is_copied and len(fields) < len(self.header.columns)
+            options = pa.ipc.IpcReadOptions(included_fields=fields * some)
+            return pa.ipc.open_file(source, options=options)
+
+        def read(number: int, first: int, names: list[str]) -> Batches:
+            if len(bands) > 1:  # Arrow puts each band in its own part of room for the whole batch
+                pa.default_memory_pool().release_unused()
+            batch = reader(tuple(names)).get_batch(number).select(names)
+            _release(mapping)
+            return (batch.slice(at, step) for at in range(first, batch.num_rows, step))
+
+        counter = reader(tuple(bands[-1][:1]))
+        for i in range(counter.num_record_batches):
+            if (start or len(bands) > 1) and (count := counter.get_batch(i).num_rows) <= start:
                 start -= count
             else:
-                yield reader.get_batch(i).slice(start)
+                yield from read_bands(bands, partial(read, i, start), self.name)
                 start = 0
 
-    def working_bytes(self, layout: Layout, block_bytes: int) -> int:
+    def _bands(self, layout: Layout, block_bytes: int) -> list[list[str]]:
+        bands = cut_into_bands(layout, self._held, block_bytes)
+        return min([layout.needed], bands, key=self._batch_memory)
+
+    def _batch_memory(self, bands: list[list[str]]) -> int:
+        if len(bands) > 1:  # `inspect` held one whole batch, packed and unpacked
+            return max(largest_band(bands, self._held), 2 * self._batch_bytes * self._is_copied)
         # The kernel maps up to a huge page around each column's slice.
-        mapped = min(4 * MIB * len(layout.needed), self._batch_bytes + 4 * MIB)
-        return 32 * MIB + 3 * block_bytes + mapped + 3 * self._batch_bytes * self._is_copied
+        mapped = min(4 * MIB * len(bands[0]), self._batch_bytes + 4 * MIB)
+        return mapped + 3 * self._batch_bytes * self._is_copied
+
+    def working_bytes(self, layout: Layout, block_bytes: int) -> int:
+        return 32 * MIB + 3 * block_bytes + self._batch_memory(self._bands(layout, block_bytes))
+
+
+def _release(mapping: Mapped) -> None:
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class OldFeatherShard(ArrowFileShard):
@@ -84,8 +116,13 @@ class OldFeatherShard(ArrowFileShard):
 
         return feather.read_table(source)
 
-    def _batches(self, source: Any, names: list[str], start: int) -> Iterator[pa.RecordBatch]:
-        return iter(self._table(source).select(names).slice(start).to_batches())
+    def _bands(self, layout: Layout, block_bytes: int) -> list[list[str]]:
+        return [layout.needed]
+
+    def _batches(
+        self, source: Any, mapping: Mapped, bands: list[list[str]], start: int, step: int
+    ) -> Batches:
+        return iter(self._table(source).select(bands[0]).slice(start).to_batches())
 
 
 class ArrowStreamShard(FileShard):

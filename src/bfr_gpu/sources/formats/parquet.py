@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from bfr_gpu.sources.arrow import describe, rows_per_block, to_blocks
 from bfr_gpu.sources.batching import Blocks, read_ahead, skip_rows
 from bfr_gpu.sources.columns import Header, Layout
 from bfr_gpu.sources.files import FileShard
+from bfr_gpu.sources.formats.bands import Batches, cut_into_bands, largest_band, read_bands
 from bfr_gpu.sources.shards import MIB
 
 _READ_BUFFER = 1 << 16  # for each column
@@ -37,24 +39,31 @@ class ParquetShard(FileShard):
 
     def blocks(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
         # The next block is decoded while this one is turned into rows.
-        return read_ahead(self._decode(layout, start, rows_per_block(layout, block_bytes)))
+        return read_ahead(self._decode(layout, start, block_bytes))
 
-    def _decode(self, layout: Layout, start: int, step: int) -> Blocks:
+    def _decode(self, layout: Layout, start: int, block_bytes: int) -> Blocks:
+        row, step = 0, rows_per_block(layout, block_bytes)
+        bands = cut_into_bands(layout, self._page_bytes, block_bytes)
         with self._open() as file:
-            row, threaded = 0, len(layout.needed) > 1  # Arrow gives a column one thread
             for group in range(file.num_row_groups):
                 count = file.metadata.row_group(group).num_rows
-                if row + count > start:
-                    batches = file.iter_batches(step, [group], layout.needed, threaded)
+                if row + count > max(start, row):
+                    batches = read_bands(bands, partial(_read_group, file, group, step), self.name)
                     blocks = to_blocks(batches, layout, self.name, row, step)
                     yield from skip_rows(blocks, max(0, start - row))
-                    if threaded and count > step:  # else the threads' heaps grow with each group
-                        pa.default_memory_pool().release_unused()
                 row += count
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
-        pages = sum(self._page_bytes[name] for name in layout.needed)
+        bands = cut_into_bands(layout, self._page_bytes, block_bytes)
+        pages = largest_band(bands, self._page_bytes)
         return 36 * MIB + 8 * block_bytes + pages + 12 * self._footer_bytes
+
+
+def _read_group(file: pq.ParquetFile, group: int, step: int, names: list[str]) -> Batches:
+    threaded = len(names) > 1  # Arrow gives a column one thread
+    yield from file.iter_batches(step, [group], names, threaded)
+    if threaded and file.metadata.row_group(group).num_rows > step:
+        pa.default_memory_pool().release_unused()  # else the threads' heaps grow with each group
 
 
 def _page_bytes(metadata: pq.FileMetaData) -> Counter[str]:
