@@ -61,7 +61,7 @@ class ArrowFileShard(FileShard):
         self, source: Any, mapping: Mapped, bands: list[list[str]], start: int, step: int
     ) -> Batches:
         @cache
-        def reader(names: tuple[str, ...]) -> Any:
+        def reader(names: frozenset[str]) -> Any:
             fields = [i for i, column in enumerate(self.header.columns) if column.name in names]
             # Arrow copies a choice of fields, but not all of them, which an empty list asks for.
             some = self._is_copied and len(fields) < len(self.header.columns)
@@ -71,11 +71,11 @@ class ArrowFileShard(FileShard):
         def read(number: int, first: int, names: list[str]) -> Batches:
             if len(bands) > 1:  # Arrow puts each band in its own part of room for the whole batch
                 pa.default_memory_pool().release_unused()
-            batch = reader(tuple(names)).get_batch(number).select(names)
+            batch = reader(frozenset(names)).get_batch(number).select(names)
             _release(mapping)
             return (batch.slice(at, step) for at in range(first, batch.num_rows, step))
 
-        counter = reader(tuple(bands[-1][:1]))
+        counter = reader(frozenset(bands[-1][:1]))
         for i in range(counter.num_record_batches):
             if (start or len(bands) > 1) and (count := counter.get_batch(i).num_rows) <= start:
                 start -= count

@@ -107,7 +107,7 @@ class TextShard(FileShard):
         if self.header.n_rows == 0:
             return
         row, totals, bare = 0, TotalsWatch(), layout.without_kept()
-        pieces = self._pieces(self._piece_bytes(block_bytes))
+        pieces = self._pieces(self._piece_bytes(layout, block_bytes))
         if self._decompress and self.rereadable:  # unpacking takes as long as parsing
             pieces = read_ahead(pieces)
         with closing(pieces):
@@ -137,13 +137,16 @@ class TextShard(FileShard):
         if note not in self.header.notes:
             self.header = replace(self.header, notes=[*self.header.notes, note])
 
-    def _piece_bytes(self, block_bytes: int) -> int:
-        return max(min(block_bytes // 2, 2 * MIB), 16 * self._line_bytes)
+    def _piece_bytes(self, layout: Layout, block_bytes: int) -> int:
+        # Each column of each piece costs as much as parsing a few hundred cells.
+        roomy = 0 if layout.frugal else min(2048 * self._line_bytes, 2 * block_bytes)
+        return max(min(block_bytes // 2, 2 * MIB), 16 * self._line_bytes, roomy)
 
     def working_bytes(self, layout: Layout, block_bytes: int) -> int:
-        piece = self._piece_bytes(block_bytes)
+        piece = self._piece_bytes(layout, block_bytes)
         cells = piece * len(self._names) // self._line_bytes
-        return 48 * MIB + (13 if self._decompress else 10) * piece + 40 * cells
+        copies = 13 if self._decompress else 10
+        return 48 * MIB + copies * piece + 40 * cells + 4096 * len(self._names)
 
     def _pieces(self, size: int) -> Generator[bytes, None, None]:
         """About `size` bytes of whole rows at a time, as UTF-8 with one delimiter between cells.
@@ -171,8 +174,10 @@ class TextShard(FileShard):
             table = None
         if table is None or (may_have_empty_rows and self._drop_empty_rows(piece) != piece):
             table = self._read_cells(self._drop_empty_rows(piece), layout.needed, row)
-        numbers = {name: self._to_numbers(table[name], name, row) for name in layout.widths}
-        return pa.table(numbers), table.select(keep).cast(layout.kept) if keep else None
+        features = table.select(list(layout.widths))
+        if pa.string() in features.schema.types:
+            features = pa.table({n: self._to_numbers(table[n], n, row) for n in layout.widths})
+        return features, table.select(keep).cast(layout.kept) if keep else None
 
     def _read_in_parts(self, piece: bytes, types: dict[str, pa.DataType]) -> pa.Table:
         """Arrow's own threaded reader can leave out its last blocks, with no error."""

@@ -1,6 +1,7 @@
 """Notice a spreadsheet's row of totals, which would be clustered as one enormous outlier."""
 
 import re
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,8 @@ class TotalsWatch:
     def see(self, features: pa.Table, tail: bytes) -> None:
         """Take the next rows, and the end of their text."""
         if features.num_rows:
-            columns = [column for column in features.columns[:_COLUMNS] if column.type == "double"]
+            first = islice(features.itercolumns(), _COLUMNS)
+            columns = [column for column in first if column.type == "double"]
             self._sums = self._sums + np.array([pc.sum(each).as_py() or 0 for each in columns])
             self._last, self._tail = np.array([each[-1].as_py() for each in columns], float), tail
 
