@@ -206,3 +206,10 @@ def test_a_column_can_be_both_kept_and_a_feature(save):
     source = open_source(save("id,x\n007,1\n010,2\n"), columns=["id"], keep="id")
     ((rows, kept),) = source.loads(10, kept=True)
     assert (rows.tolist(), kept.to_pydict()) == ([[7], [10]], {"id": ["007", "010"]})
+
+
+def test_a_stray_quote_late_in_compressed_text_is_placed(tmp_path):
+    path = tmp_path / "late.csv.gz"
+    path.write_bytes(gzip.compress(b"a,b\n" + b"1,x\n" * 200_000 + b'2,"y\n3,z\n'))
+    with pytest.raises(ValueError, match=r"never closed, in or after row 19\d{4}"):
+        read(path)
