@@ -40,12 +40,9 @@ def mixed(request, tmp_path, monkeypatch):
     WRITERS[request.param](table, tmp_path / "mixed")
     for module in "parquet", "ipc":
         monkeypatch.setattr(f"bfr_gpu.sources.formats.{module}.rows_per_block", lambda *_: 64)
-    # Small sizes count as large ones.
-    cut = bands.cut_into_bands
-    for module in "parquet", "ipc":
-        monkeypatch.setattr(
+        monkeypatch.setattr(  # small columns count as large ones
             f"bfr_gpu.sources.formats.{module}.cut_into_bands",
-            lambda layout, held, _: cut(layout, dict.fromkeys(held, 3 << 20), 0),
+            lambda layout, held, _: bands.cut_into_bands(layout, dict.fromkeys(held, 3 << 20), 0),
         )
     return tmp_path / "mixed"
 

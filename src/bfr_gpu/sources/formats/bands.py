@@ -36,7 +36,7 @@ def largest_band(bands: list[list[str]], held: Mapping[str, int]) -> int:
 
 
 def read_bands(bands: list[list[str]], read: Callable[[list[str]], Batches], shard: str) -> Batches:
-    """Join the batches of some rows, which `read` cuts alike for any columns. None is empty."""
+    """Join the bands side by side. `read` gives each at least one batch, cut at the same rows."""
     if len(bands) == 1:
         yield from read(bands[0])
         return
